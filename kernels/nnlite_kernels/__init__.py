@@ -1,0 +1,34 @@
+"""Fast stand-ins for nnlite's ops. Kernels see raw arrays and know nothing of tensors.
+
+Each back end (`cpu`, `cuda`) is a package with two tables, keyed by the op's name in nnlite.
+
+`OPS[name](*arrays, **options)` takes what the op's definition takes, with arrays (or None) in
+place of tensors. It returns `(result, backward)`, or None to leave this call to the definition.
+
+- Inputs are already checked and share one float dtype. They may have any strides, or be empty or
+  read-only. A kernel never writes to them.
+- `result` is a new array with any strides, or a tuple of them for an op with several outputs.
+- `backward(needs, *grads)` takes one gradient per output, and returns one per input: None where
+  `needs` is False, otherwise a new array that nothing else refers to. It may be called twice.
+- Whether a kernel accepts, and how it computes, depends only on dtypes, shapes, strides, values,
+  options and the machine, so that equal runs give equal bits.
+- A NaN or an infinity may spread further than in the definition, but never vanishes.
+
+`UPDATES[name](params, grads, slots, steps, options)` does one optimizer step in place on lists of
+arrays, and returns False, with nothing changed, to leave it to the definition. `slots` maps the
+name of each piece of state to one array per parameter, `steps` counts each parameter's updates
+from 1, and `options` is the parameter group.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Backward: TypeAlias = Callable[..., Sequence[Array | None]]
+Result: TypeAlias = tuple[Array | tuple[Array, ...], Backward]
+Op: TypeAlias = Callable[..., Result | None]
+Update: TypeAlias = Callable[
+    [list[Array], list[Array], dict[str, list[Array]], list[int], Mapping[str, Any]], bool
+]

@@ -1,0 +1,9 @@
+"""The switches that every back end obeys."""
+
+import os
+
+#: False leaves every op to its definition.
+enabled = os.environ.get("NNLITE_KERNELS", "1") != "0"
+
+#: True makes kernels accept work that is too small to pay for them, so that tests reach them.
+forced = False
