@@ -1,0 +1,5 @@
+"""Kernels for images: convolution, pooling and normalisation."""
+
+from nnlite_kernels import Op
+
+OPS: dict[str, Op] = {}

@@ -1,0 +1,95 @@
+"""Reused, aligned memory for large arrays, because fresh pages cost more than filling them.
+
+An array is built on a block that is not itself an array. NumPy then makes that array the base of
+all its views, so it dies only when the last of them does, and its block goes back on a stack. The
+block that was freed last, and is likeliest to be in the cache, is the next one used.
+"""
+
+import ctypes
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnlite_kernels import Array
+
+FLOAT32 = np.dtype(np.float32)
+ALIGNMENT = 64
+#: Below this many bytes the system's allocator is faster, and reuses memory well.
+SMALLEST = 1 << 15
+#: The pool never holds more bytes than this, in use and idle together.
+CAP = 2 << 30
+
+_idle: dict[int, list[Any]] = {}
+_lent: dict[int, tuple[weakref.ref[Array], Any, list[Any]]] = {}
+_held: dict[int, int] = {}  # how many blocks of each size, the size that grew longest ago first
+_peak = 0
+
+
+def empty(shape: Sequence[int], dtype: np.dtype[Any] = FLOAT32) -> Array:
+    """An uninitialised array in C order."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < SMALLEST:
+        return np.empty(shape, dtype)
+    step = 1 << size.bit_length() - 4  # eight sizes to an octave, so that near sizes share blocks
+    size += -size % step
+    try:
+        stack = _idle[size]
+        block: Any = stack.pop()
+    except (KeyError, IndexError):
+        raw = np.empty(size + ALIGNMENT, np.uint8)
+        block = (ctypes.c_char * size).from_buffer(raw.data, -raw.ctypes.data % ALIGNMENT)
+        stack = _idle.setdefault(size, [])
+        if not _make_room(size):
+            return np.ndarray(shape, dtype, block)
+    array: Array = np.ndarray(shape, dtype, block)
+    watcher = weakref.ref(array, _take_back)
+    _lent[id(watcher)] = watcher, block, stack
+    return array
+
+
+def zeros(shape: Sequence[int], dtype: np.dtype[Any] = FLOAT32) -> Array:
+    """An array of zeros in C order."""
+    array = empty(shape, dtype)
+    array.fill(0)
+    return array
+
+
+def empty_like(array: Array) -> Array:
+    """An uninitialised array without gaps, whose axes lie in memory in the order of `array`'s."""
+    if array.nbytes < SMALLEST:
+        return np.empty_like(array)
+    if array.flags.c_contiguous:
+        return empty(array.shape, array.dtype)
+    strides = array.strides
+    order = sorted(range(array.ndim), key=lambda axis: -abs(strides[axis]))
+    block = empty([array.shape[axis] for axis in order], array.dtype)
+    return block.transpose([order.index(axis) for axis in range(array.ndim)])
+
+
+def _take_back(watcher: weakref.ref[Array], lent: dict[int, Any] = _lent) -> None:
+    _, block, stack = lent.pop(id(watcher))  # bound early: globals are cleared at exit
+    stack.append(block)
+
+
+def _make_room(size: int) -> bool:
+    """Count a new block in if it fits, freeing idle ones beyond twice the most ever in use.
+
+    There is no lock, because a block may come back at any moment. Threads that race here can only
+    miscount a little.
+    """
+    global _peak
+    counts = _held.copy()
+    held = size + sum(each * count for each, count in counts.items())
+    _peak = max(_peak, held - sum(each * len(_idle[each]) for each in counts))
+    for each in counts:
+        while held > min(2 * _peak, CAP) and _idle[each]:
+            del _idle[each][:1]
+            _held[each] = _held.get(each, 1) - 1
+            held -= each
+    if held > CAP:
+        return False
+    _held[size] = _held.pop(size, 0) + 1
+    return True

@@ -1,0 +1,235 @@
+"""The instructions behind pointers, loads and stores."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import typeof_impl
+
+from nnlite_kernels.cpu.runtime import language
+from nnlite_kernels.cpu.runtime.compiler.frontend import context, primitive
+from nnlite_kernels.cpu.runtime.compiler.values import (
+    ADDRESS,
+    BOOLEAN,
+    FLOAT,
+    I8,
+    I32,
+    I64,
+    INTEGER,
+    PointerType,
+    VecType,
+    as_words,
+    call,
+    integers,
+    join,
+    multiply_add,
+    registers,
+    repeat,
+    suffix,
+)
+from nnlite_kernels.cpu.runtime.host import LANES
+
+VOID = ir.VoidType()
+#: Only AVX-512 masks memory accesses for free. Elsewhere a whole vector goes round the mask.
+FREE_MASKS = LANES == 16
+
+
+def _moved(pointer: Any, offset: Any) -> Any:
+    return pointer if isinstance(pointer, PointerType) and offset in types.integer_domain else None
+
+
+def _move(name: Any, sign: int) -> None:
+    @primitive(name, _moved, (PointerType, types.Integer))
+    def emit(builder: Any, signature: Any, pointer: Any, offset: Any) -> Any:
+        [offset] = as_words(builder, signature.args[1:], [offset])
+        return builder.gep(pointer, [builder.mul(offset, I64(sign))])
+
+
+for _name, _sign in ("add", 1), ("iadd", 1), ("sub", -1), ("isub", -1):
+    _move(getattr(operator, _name), _sign)
+
+
+@primitive(bool, lambda kind: BOOLEAN if isinstance(kind, PointerType) else None, (PointerType,))
+def _is_given(builder: Any, signature: Any, pointer: Any) -> Any:
+    return cgutils.is_not_null(builder, pointer)
+
+
+@typeof_impl.register(language.PointerClass)  # type: ignore[untyped-decorator]
+def _typeof_pointer_class(kind: type[language.Pointer], _: Any) -> Any:
+    return types.TypeRef(PointerType(getattr(types, kind.dtype)))
+
+
+def _scratch_type(kind: Any, size: Any) -> Any:
+    return kind.instance_type if isinstance(size, types.IntegerLiteral) else None
+
+
+@primitive(language.scratch, _scratch_type)
+def _scratch(builder: Any, signature: Any, kind: Any, size: Any) -> Any:
+    element = context.get_value_type(signature.return_type.dtype)
+    with builder.goto_entry_block():
+        memory = builder.alloca(ir.ArrayType(element, signature.args[1].literal_value))
+    memory.align = 64
+    return builder.bitcast(memory, element.as_pointer())
+
+
+def _first_lanes(builder: Any, count: Any) -> Any:
+    count = call(builder, "llvm.smin.i64", I64, count, I64(LANES))
+    limit = repeat(builder, builder.trunc(count, I32))
+    return builder.icmp_signed("<", integers(range(LANES)), limit)
+
+
+def _read(builder: Any, pointer: Any, element: Any, count: Any) -> Any:
+    """One register from memory: all of it if `count` is None."""
+    kind = ir.VectorType(element, LANES)
+    pointer = builder.bitcast(pointer, kind.as_pointer())
+    if count is None:
+        return builder.load(pointer, align=1)
+
+    def masked() -> Any:
+        name, mask = f"llvm.masked.load.{suffix(kind)}.p0", _first_lanes(builder, count)
+        return call(builder, name, kind, pointer, I32(1), mask, kind(None))
+
+    if FREE_MASKS:
+        return masked()
+    result = cgutils.alloca_once(builder, kind)
+    with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (
+        whole,
+        part,
+    ):
+        with whole:
+            builder.store(builder.load(pointer, align=1), result)
+        with part:
+            builder.store(masked(), result)
+    return builder.load(result)
+
+
+def _write(builder: Any, pointer: Any, value: Any, count: Any) -> None:
+    """One register to memory: all of it if `count` is None."""
+    pointer = builder.bitcast(pointer, value.type.as_pointer())
+    if count is None:
+        builder.store(value, pointer, align=1)
+        return
+
+    def masked() -> None:
+        name, mask = f"llvm.masked.store.{suffix(value.type)}.p0", _first_lanes(builder, count)
+        call(builder, name, VOID, value, pointer, I32(1), mask)
+
+    if FREE_MASKS:
+        masked()
+        return
+    with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (
+        whole,
+        part,
+    ):
+        with whole:
+            builder.store(value, pointer, align=1)
+        with part:
+            masked()
+
+
+def _loaded(pointer: Any, *_: Any) -> VecType | None:
+    kinds = {FLOAT: VecType(FLOAT), types.int32: VecType(INTEGER), types.uint8: VecType(INTEGER)}
+    return kinds.get(pointer.dtype)
+
+
+def _stored(pointer: Any, index: Any, value: Any, *_: Any) -> Any:
+    return types.void if value == _loaded(pointer) else None
+
+
+@primitive(language.load, _loaded)
+def _load(builder: Any, signature: Any, source: Any, *numbers: Any) -> Any:
+    index, count, *_ = *as_words(builder, signature.args[1:], numbers), None
+    element = context.get_value_type(signature.args[0].dtype)
+    value = _read(builder, builder.gep(source, [index]), element, count)
+    if element == I8:
+        value = builder.zext(value, signature.return_type.register)
+    return join(builder, [value])
+
+
+@primitive(language.store, _stored)
+def _store(builder: Any, signature: Any, target: Any, index: Any, value: Any, *rest: Any) -> None:
+    index, count, *_ = *as_words(builder, signature.args[1::2], [index, *rest]), None
+    value = builder.extract_value(value, 0)
+    if signature.args[0].dtype == types.uint8:
+        value = builder.trunc(value, ir.VectorType(I8, LANES))
+    _write(builder, builder.gep(target, [index]), value, count)
+
+
+@primitive(language.gather, lambda *_: VecType(FLOAT))
+def _gather(builder: Any, signature: Any, source: Any, offsets: Any, *rest: Any) -> Any:
+    count, *_ = *as_words(builder, signature.args[2:], rest), I64(LANES)
+    kind, offsets = signature.return_type.register, builder.extract_value(offsets, 0)
+    pointers = builder.gep(source, [I32(0)])  # llvmlite knows only scalar offsets, so amend it
+    pointers.indices, pointers.type = [offsets], ir.VectorType(source.type, LANES)
+    name, mask = f"llvm.masked.gather.{suffix(kind)}.v{LANES}p0", _first_lanes(builder, count)
+    return join(builder, [call(builder, name, kind, pointers, I32(4), mask, kind(None))])
+
+
+@primitive(language.store_selected, lambda *kinds: _stored(*kinds) and types.int64)
+def _store_selected(builder: Any, signature: Any, target: Any, index: Any, *vectors: Any) -> Any:
+    target = builder.gep(target, as_words(builder, signature.args[1:2], [index]))
+    value, mask = (builder.extract_value(vector, 0) for vector in vectors)
+    if FREE_MASKS:
+        call(builder, f"llvm.masked.compressstore.{suffix(value.type)}", VOID, value, target, mask)
+        return builder.zext(builder.ctpop(builder.bitcast(mask, ir.IntType(LANES))), I64)
+    count = I64(0)
+    for lane in map(I32, range(LANES)):  # write every lane, and move on only past the chosen
+        builder.store(builder.extract_element(value, lane), builder.gep(target, [count]))
+        count = builder.add(count, builder.zext(builder.extract_element(mask, lane), I64))
+    return count
+
+
+@primitive(language.prefetch, lambda *_: types.void)
+def _prefetch(builder: Any, signature: Any, source: Any, index: Any) -> None:
+    address = builder.gep(source, as_words(builder, signature.args[1:], [index]))
+    call(builder, "llvm.prefetch.p0", VOID, builder.bitcast(address, ADDRESS), *map(I32, (0, 3, 1)))
+
+
+def _places(builder: Any, signature: Any, base: Any, *numbers: Any) -> Iterator[tuple[Any, Any]]:
+    """For each register of a tile: its address, and how many of its lanes are inside the limits."""
+    tile = signature.args[0]
+    stride, *limits = as_words(builder, signature.args[2:], numbers)
+    for row in map(I64, range(tile.rows)):
+        start = builder.gep(base, [builder.mul(row, stride)])
+        for col in map(I64, range(0, tile.width * LANES, LANES)):
+            count = None
+            if limits:
+                inside = builder.icmp_signed("<", row, limits[0])
+                count = builder.select(inside, builder.sub(limits[1], col), I64(0))
+            yield builder.gep(start, [col]), count
+
+
+@primitive(language.load_tile, lambda like, *_: like)
+def _load_tile(builder: Any, signature: Any, like: Any, *where: Any) -> Any:
+    places = _places(builder, signature, *where)
+    return join(builder, [_read(builder, at, ir.FloatType(), count) for at, count in places])
+
+
+@primitive(language.store_tile, lambda *_: types.void)
+def _store_tile(builder: Any, signature: Any, tile: Any, *where: Any) -> None:
+    values = registers(builder, tile, signature.args[0], signature.args[0])
+    for value, (at, count) in zip(values, _places(builder, signature, *where), strict=True):
+        _write(builder, at, value, count)
+
+
+@primitive(language.add_outer, lambda tile, *_: tile)
+def _add_outer(
+    builder: Any, signature: Any, tile: Any, a: Any, stride: Any, b: Any, *rest: Any
+) -> Any:
+    kind, b_kind = signature.args[0], signature.args[3]
+    stride, *limit = as_words(builder, signature.args[2::2], [stride, *rest])
+    if isinstance(b_kind, VecType):
+        columns = registers(builder, b, b_kind, b_kind)
+    else:
+        starts = [builder.gep(b, [I64(index * LANES)]) for index in range(kind.width)]
+        columns = [_read(builder, start, ir.FloatType(), None) for start in starts]
+    sums, result = iter(registers(builder, tile, kind, kind)), []
+    for row in map(I64, range(kind.rows)):
+        if limit and row.constant:
+            row = call(builder, "llvm.smin.i64", I64, row, builder.sub(limit[0], I64(1)))
+        factor = repeat(builder, builder.load(builder.gep(a, [builder.mul(row, stride)])))
+        result += [multiply_add(builder, factor, column, next(sums)) for column in columns]
+    return join(builder, result)

@@ -1,0 +1,239 @@
+# mypy: disable-error-code="empty-body"
+"""The words that kernels may use besides plain Python: pointers, vectors and tiles.
+
+These are declarations. `compiler/` says which instructions each one becomes, and nothing here
+works outside a kernel. There are no bounds checks.
+
+A kernel's parameters are annotated with `int`, `float`, `bool`, a pointer type, a `NamedTuple` of
+these, or a `list` of these. See `Matrix` for arrays that arrive with their shape and strides.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeVar
+
+from nnlite_kernels.cpu.runtime.host import LANES
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: Every function that kernels may call, and whether it is inlined.
+CALLABLE: dict[Callable[..., Any], bool] = {}
+
+
+def helper(function: F) -> F:
+    """Let kernels call `function`, with positional arguments. It is inlined at each call."""
+    CALLABLE[function] = True
+    return function
+
+
+def routine(function: F) -> F:
+    """Like `helper`, but called instead of inlined: for long code, or a loop short of registers."""
+    CALLABLE[function] = False
+    return function
+
+
+class PointerClass(type):
+    """Lets the compiler recognise `Floats` and its kin as the argument of `scratch`."""
+
+
+class Pointer(metaclass=PointerClass):
+    """The address of an array's first element. Passing None gives a pointer that is false."""
+
+    dtype: str
+
+    def __getitem__(self, index: int) -> Any: ...
+    def __setitem__(self, index: int, value: float) -> None: ...
+    def __add__(self, elements: int) -> Self: ...
+    def __sub__(self, elements: int) -> Self: ...
+    def __bool__(self) -> bool: ...
+
+
+class Floats(Pointer):
+    dtype = "float32"
+
+
+class Doubles(Pointer):
+    dtype = "float64"
+
+
+class Bytes(Pointer):
+    dtype = "uint8"
+
+
+class Ints(Pointer):
+    dtype = "int32"
+
+
+class Longs(Pointer):
+    dtype = "int64"
+
+
+P = TypeVar("P", bound=Pointer)
+
+
+class Matrix(NamedTuple):
+    """A 2-d array as a kernel sees it, with strides counted in elements.
+
+    Any `NamedTuple` of `data`, then sizes, then strides is filled from an array in this way.
+    """
+
+    data: Floats
+    rows: int
+    cols: int
+    row_stride: int
+    col_stride: int
+
+
+class Vec:
+    """`LANES` values in one register: float32, uint32, or the booleans of a comparison.
+
+    A tile is a `Vec` too: a block of registers, some rows by some vectors wide. Operators work
+    lane by lane, and repeat a number or a single vector to fit the other side.
+    """
+
+    def __add__(self, other: "Vec | float") -> "Vec": ...
+    def __radd__(self, other: float) -> "Vec": ...
+    def __sub__(self, other: "Vec | float") -> "Vec": ...
+    def __rsub__(self, other: float) -> "Vec": ...
+    def __mul__(self, other: "Vec | float") -> "Vec": ...
+    def __rmul__(self, other: float) -> "Vec": ...
+    def __truediv__(self, other: "Vec | float") -> "Vec": ...
+    def __rtruediv__(self, other: float) -> "Vec": ...
+    def __neg__(self) -> "Vec": ...
+    def __abs__(self) -> "Vec": ...
+    def __lt__(self, other: "Vec | float") -> "Vec": ...
+    def __le__(self, other: "Vec | float") -> "Vec": ...
+    def __gt__(self, other: "Vec | float") -> "Vec": ...
+    def __ge__(self, other: "Vec | float") -> "Vec": ...
+    def __eq__(self, other: "Vec | float") -> "Vec": ...  # type: ignore[override]
+    def __ne__(self, other: "Vec | float") -> "Vec": ...  # type: ignore[override]
+    def __and__(self, other: "Vec | int") -> "Vec": ...
+    def __or__(self, other: "Vec | int") -> "Vec": ...
+    def __xor__(self, other: "Vec | int") -> "Vec": ...
+    def __invert__(self) -> "Vec": ...
+    def __lshift__(self, bits: int) -> "Vec": ...
+    def __rshift__(self, bits: int) -> "Vec": ...
+
+
+def splat(value: float) -> Vec:
+    """`value` in every lane: float32 from a float, uint32 from an integer."""
+
+
+def lane_numbers() -> Vec:
+    """The integers 0, 1, ..., LANES - 1."""
+
+
+def where(condition: Vec, a: Vec | float, b: Vec | float) -> Vec:
+    """`a` in the lanes where `condition` holds and `b` in the others."""
+
+
+def fma(a: Vec | float, b: Vec | float, c: Vec | float) -> Vec:
+    """a·b + c, in one instruction where there is one."""
+
+
+def sqrt(x: Vec) -> Vec:
+    """The square root of each lane."""
+
+
+def as_bits(x: Vec) -> Vec:
+    """The same bits, read as integers."""
+
+
+def as_floats(bits: Vec) -> Vec:
+    """The same bits, read as floats."""
+
+
+def lane_sum(x: Vec) -> float:
+    """The sum of all lanes."""
+
+
+def lane_max(x: Vec) -> float:
+    """The largest lane. NaNs are passed over."""
+
+
+def any_lane(condition: Vec) -> bool:
+    """Whether `condition` holds in some lane."""
+
+
+def lane_bits(condition: Vec) -> int:
+    """An integer whose bit i tells whether `condition` holds in lane i."""
+
+
+def load(source: Pointer, index: int, count: int = LANES) -> Vec:
+    """The vector at `source[index]`. Lanes from `count` on are 0, and their memory is not read.
+
+    `Floats` give floats; `Ints` and `Bytes` give integers.
+    """
+
+
+def store(target: Pointer, index: int, value: Vec, count: int = LANES) -> None:
+    """Write the first `count` lanes of `value` at `target[index]`."""
+
+
+def gather(source: Floats, offsets: Vec, count: int = LANES) -> Vec:
+    """`source[offset]` for the first `count` lanes of `offsets`, and 0 in the others."""
+
+
+def store_selected(target: Pointer, index: int, value: Vec, condition: Vec) -> int:
+    """Write the lanes where `condition` holds side by side, and return how many they are.
+
+    The rest of the vector at `target[index]` may be overwritten.
+    """
+
+
+def prefetch(source: Pointer, index: int) -> None:
+    """Start to bring `source[index]` into the cache. The address need not be valid."""
+
+
+def scratch(kind: type[P], size: int) -> P:
+    """Aligned memory on the task's stack, until the function returns. `size` is a named constant.
+
+    Keep a kernel's total under 256 KB.
+    """
+
+
+def new_tile(rows: int, vectors: int) -> Vec:
+    """A tile of zeros. Both sizes are named constants or literals."""
+
+
+def load_tile(like: Vec, source: Floats, stride: int, rows: int = ..., cols: int = ...) -> Vec:
+    """A tile shaped as `like`, with rows `stride` apart; 0 outside the first `rows` × `cols`."""
+
+
+def store_tile(tile: Vec, target: Floats, stride: int, rows: int = ..., cols: int = ...) -> None:
+    """Write the first `rows` × `cols` elements of `tile`, with rows `stride` apart."""
+
+
+def add_outer(tile: Vec, a: Floats, a_stride: int, b: Floats | Vec, rows: int = ...) -> Vec:
+    """One step of a matrix product: `tile[i, j] + a[i * a_stride] * b[j]`.
+
+    `b` is memory, or a tile of one row. Rows from `rows` on repeat the last, so that `a` is not
+    read past its end.
+    """
+
+
+def transposed(tile: Vec) -> Vec:
+    """The transpose of a tile of `LANES` rows and one vector."""
+
+
+def atomic_load(words: Longs, index: int) -> int:
+    """`words[index]`, in one order with the atomic operations of all threads."""
+
+
+def atomic_swap(words: Longs, index: int, value: int) -> int:
+    """Set `words[index]` and return what it was."""
+
+
+def atomic_add(words: Longs, index: int, value: int) -> int:
+    """Add to `words[index]` and return what it was."""
+
+
+def atomic_replace(words: Longs, index: int, old: int, new: int) -> bool:
+    """Set `words[index]` to `new` if it is `old`, and tell whether it was."""
+
+
+def pause() -> None:
+    """Tell the processor that this loop only waits."""
+
+
+def call_c(function: int | str, *words: int | Pointer) -> int:
+    """Call a C function of integers and pointers, by its address or its name in Python's API."""
