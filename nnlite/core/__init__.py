@@ -1,0 +1,1 @@
+"""The tensor, the tape, and what both rest on: devices, dtypes, seeds and the kernel seam."""

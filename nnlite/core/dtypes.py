@@ -1,0 +1,70 @@
+"""Element types. They are NumPy's dtypes, combined by PyTorch's rules."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+
+bool_: DType = np.dtype("bool")
+uint8: DType = np.dtype("uint8")
+int8: DType = np.dtype("int8")
+int16: DType = np.dtype("int16")
+int32: DType = np.dtype("int32")
+int64: DType = np.dtype("int64")
+float16: DType = np.dtype("float16")
+float32: DType = np.dtype("float32")
+float64: DType = np.dtype("float64")
+
+_KINDS = {"b": 0, "u": 1, "i": 1, "f": 2}
+_default = float32
+
+
+def get_default_dtype() -> DType:
+    """The dtype of Python floats, of new parameters, and of integers once they are divided."""
+    return _default
+
+
+def set_default_dtype(dtype: DType, /) -> None:
+    """Choose the default float dtype, for the whole process."""
+    global _default
+    if checked("set_default_dtype", dtype).kind != "f":
+        raise TypeError(f"set_default_dtype: got {dtype}, expected a float dtype")
+    _default = np.dtype(dtype)
+
+
+def checked(op: str, dtype: Any) -> DType:
+    """`dtype` as a dtype that a tensor can hold."""
+    result: DType = np.dtype(dtype)
+    if result.kind not in _KINDS or result.itemsize > 8 or not result.isnative:
+        raise TypeError(f"{op}: got dtype {result}, expected booleans, integers or floats")
+    return result
+
+
+def can_hold(target: DType, source: DType) -> bool:
+    """Whether an in-place op may store `source` values: no floats into integers, and so on."""
+    return _KINDS[source.kind] <= _KINDS[target.kind]
+
+
+def promote(*tiers: Iterable[DType]) -> DType:
+    """The dtype that an op computes in, given its operands' dtypes, the strongest tier first.
+
+    The tiers are tensors with axes, tensors with none, and plain numbers. A weaker tier counts
+    only if it brings a higher kind (bool < integer < float). So float32 * 0.5 stays float32, and
+    int64 * float32 is float32, where NumPy would give float64.
+    """
+    result: DType | None = None
+    for tier in tiers:
+        if dtypes := list(tier):
+            kind = max(_KINDS[dtype.kind] for dtype in dtypes)
+            if result is None or kind > _KINDS[result.kind]:
+                result = np.result_type(*(d for d in dtypes if _KINDS[d.kind] == kind))
+    return _default if result is None else result
+
+
+def of_number(number: Any) -> DType:
+    """The dtype of a Python or NumPy scalar, which has a kind but no say in the width."""
+    if isinstance(number, bool | np.bool_):
+        return bool_
+    return int64 if isinstance(number, int | np.integer) else _default

@@ -1,0 +1,92 @@
+"""Whether ops are recorded on the tape. Each thread has its own switch."""
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Mode(threading.local):
+    def __init__(self) -> None:
+        self.recording = True
+        self.outer: list[bool] = []
+
+
+mode = _Mode()
+
+
+def is_grad_enabled() -> bool:
+    """Whether ops in this thread are recorded."""
+    return mode.recording
+
+
+class _Switch:
+    """A `with` block or a decorator. It keeps no state, so it can be nested and shared."""
+
+    recording: bool
+
+    def __enter__(self) -> None:
+        mode.outer.append(mode.recording)
+        mode.recording = self.recording
+
+    def __exit__(self, *error: object) -> None:
+        mode.recording = mode.outer.pop()
+
+    def __call__(self, function: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            # The caller runs between the items, in its own mode.
+            items, reply = function(*args, **kwargs), None
+            while True:
+                try:
+                    with self:
+                        item = items.send(reply)
+                except StopIteration as stop:
+                    return stop.value
+                reply = yield item
+
+        wrapper = generate if inspect.isgeneratorfunction(function) else call
+        return cast(Function, functools.wraps(function)(wrapper))
+
+
+class no_grad(_Switch):
+    """Record nothing inside this block or function: for evaluation, and for editing weights."""
+
+    recording = False
+
+
+class enable_grad(_Switch):
+    """Record inside this block or function, even within `no_grad`."""
+
+    recording = True
+
+
+class inference_mode(_Switch):
+    """The same as `no_grad`, unless `mode` is False."""
+
+    def __init__(self, mode: bool = True) -> None:
+        self.recording = not mode
+
+
+class set_grad_enabled:
+    """Switch recording on or off: from now on, or within a `with` block or a decorated function."""
+
+    def __init__(self, enabled: bool, /) -> None:
+        self._before, mode.recording = mode.recording, bool(enabled)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        mode.recording = self._before
+
+    def __call__(self, function: Function) -> Function:
+        switch = enable_grad() if mode.recording else no_grad()
+        mode.recording = self._before
+        return switch(function)

@@ -1,0 +1,105 @@
+"""Seeds, and random numbers that come from counting.
+
+A generator's whole state is a seed and the number of draws so far. Each draw derives its own key
+from those two, so the state is trivial to save, and the same on every device.
+"""
+
+from __future__ import annotations
+
+import operator
+import os
+import threading
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from nnlite.core.device import Array, DeviceLike
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+_64_BITS = 2**64 - 1
+_drawing = threading.Lock()
+
+
+def _scramble(x: int) -> int:
+    """SplitMix64's step: nearby integers give unrelated ones."""
+    x = (x + 0x9E3779B97F4A7C15) & _64_BITS
+    x = ((x ^ x >> 30) * 0xBF58476D1CE4E5B9) & _64_BITS
+    x = ((x ^ x >> 27) * 0x94D049BB133111EB) & _64_BITS
+    return x ^ x >> 31
+
+
+class Generator:
+    """A stream of random draws. One generator serves every device."""
+
+    def __init__(self, device: DeviceLike = "cpu") -> None:
+        self.manual_seed(0)
+
+    def manual_seed(self, seed: int) -> Self:
+        """Start the stream that belongs to `seed`."""
+        return self.set_state((seed, 0))
+
+    def seed(self) -> int:
+        """Start a stream that cannot be foreseen, and return its seed."""
+        return self.manual_seed(int.from_bytes(os.urandom(8)) >> 1).initial_seed()
+
+    def initial_seed(self) -> int:
+        """The seed that the stream started from."""
+        return self._seed
+
+    def get_state(self) -> tuple[int, int]:
+        """The seed and the number of draws so far."""
+        return self._seed, self._draws
+
+    def set_state(self, state: Sequence[int]) -> Self:
+        """Continue from what `get_state` returned."""
+        seed, draws = map(operator.index, state)
+        self._seed, self._draws = seed & _64_BITS, draws
+        return self
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def manual_seed(seed: int) -> Generator:
+    """Make initial weights, shuffles, dropout masks and all other draws repeatable."""
+    return default_generator.manual_seed(seed)
+
+
+def next_key(generator: Generator | None = None) -> tuple[int, int]:
+    """Count one draw, and return its key as two 32-bit words."""
+    generator = generator or default_generator
+    with _drawing:
+        seed, draws = generator._seed, generator._draws
+        generator._draws += 1
+    key = _scramble(_scramble(seed) + draws)
+    return key & 0xFFFFFFFF, key >> 32
+
+
+def next_stream(generator: Generator | None = None) -> np.random.Generator:
+    """Count one draw, and return a NumPy generator for it, on the host."""
+    return np.random.default_rng(next_key(generator))
+
+
+def _mix(x: Array) -> Array:
+    """Chris Wellons's lowbias32 hash. It uses only 32-bit operations, so it vectorises well."""
+    x = (x ^ x >> 16) * np.uint32(0x7FEB352D)
+    x = (x ^ x >> 15) * np.uint32(0x846CA68B)
+    mixed: Array = x ^ x >> 16
+    return mixed
+
+
+def random_bits(key: tuple[int, int], index: Array) -> Array:
+    """32 random bits for each uint32 index. No element depends on another, or on any order."""
+    return _mix(_mix(index ^ np.uint32(key[0])) + np.uint32(key[1]))
+
+
+def _unlock_in_child() -> None:
+    global _drawing
+    _drawing = threading.Lock()  # Another thread may have held it at the moment of the fork.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)

@@ -1,0 +1,1 @@
+"""What each op means: one family a file, with an op's value and derivative side by side."""

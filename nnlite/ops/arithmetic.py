@@ -1,0 +1,191 @@
+"""Elementwise ops on operands that broadcast. In a derivative, g is the result's gradient."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from nnlite.ops.operands import (
+    Operand,
+    TensorLike,
+    broadcast_shape,
+    colocated,
+    pair,
+    promoted,
+    read,
+)
+from nnlite.ops.recording import quiet, record
+
+if TYPE_CHECKING:
+    from nnlite.core.tensor import Tensor
+
+
+@quiet
+def add(x: Operand, other: Operand, /, *, alpha: float = 1) -> Tensor:
+    """x + alpha·other."""
+    a, b = pair("add", x, other)
+    if alpha != 1:
+        b = b * alpha
+    return record("add", a.array + b.array, (a, lambda g: g), (b, lambda g: g))
+
+
+@quiet
+def sub(x: Operand, other: Operand, /, *, alpha: float = 1) -> Tensor:
+    """x − alpha·other."""
+    a, b = pair("sub", x, other)
+    _refuse_booleans("sub", a)
+    if alpha != 1:
+        b = b * alpha
+    return record("sub", a.array - b.array, (a, lambda g: g), (b, lambda g: -g))
+
+
+def neg(x: Operand, /) -> Tensor:
+    """−x."""
+    x = read("neg", x)
+    _refuse_booleans("neg", x)
+    return record("neg", -x.array, (x, lambda g: -g))
+
+
+@quiet
+def mul(x: Operand, other: Operand, /) -> Tensor:
+    """x·other."""
+    a, b = pair("mul", x, other)
+    return record("mul", a.array * b.array, (a, lambda g: g * b), (b, lambda g: g * a))
+
+
+@quiet
+def div(
+    x: Operand, other: Operand, /, *, rounding_mode: Literal["floor", "trunc"] | None = None
+) -> Tensor:
+    """x / other, as a float unless it is rounded down ("floor") or toward zero ("trunc")."""
+    if rounding_mode is None:
+        a, b = pair("div", x, other, to_float=True)
+        return record(
+            "div", a.array / b.array, (a, lambda g: g / b), (b, lambda g: -g * (a / b) / b)
+        )
+    if rounding_mode not in ("floor", "trunc"):
+        raise ValueError(f"div: got rounding_mode {rounding_mode!r}, expected 'floor' or 'trunc'")
+    a, b = _divisible("div", x, other)
+    if rounding_mode == "floor":
+        value = a.array // b.array
+    elif a.is_floating_point():
+        value = np.trunc(a.array / b.array)
+    else:
+        value = (a.array - np.fmod(a.array, b.array)) // b.array
+    return record("div", value, (a, lambda g: g * 0), (b, lambda g: g * 0))
+
+
+def floor_divide(x: Operand, other: Operand, /) -> Tensor:
+    """x // other."""
+    return div(x, other, rounding_mode="floor")
+
+
+@quiet
+def remainder(x: Operand, other: Operand, /) -> Tensor:
+    """x % other, with the sign of `other`."""
+    a, b = _divisible("remainder", x, other)
+    return record("remainder", a.array % b.array, (a, lambda g: g), (b, lambda g: -g * (a // b)))
+
+
+@quiet
+def pow(x: Operand, /, exponent: Operand) -> Tensor:
+    """x to the power `exponent`."""
+    a, b = pair("pow", x, exponent)
+    # At a = 0 the formulas meet 0·∞, where the true slope is 0. A base of 1 gives that 0.
+    return record(
+        "pow",
+        a.array**b.array,
+        (a, lambda g: g * b * where((a == 0) & (b == 0), 1, a) ** (b - 1)),
+        (b, lambda g: g * a**b * where((a == 0) & (b >= 0), 1, a).log()),
+    )
+
+
+def where(condition: TensorLike, x: Operand, other: Operand, /) -> Tensor:
+    """x where the condition holds, and `other` elsewhere."""
+    a, b = promoted("where", x, other)
+    if (mask := read("where", condition)).dtype.kind != "b":
+        raise TypeError(f"where: got a condition of dtype {mask.dtype}, expected bool")
+    mask, a, b = colocated("where", condition, a, b)
+    broadcast_shape("where", mask.shape, a.shape, b.shape)
+    return record(
+        "where",
+        np.where(mask.array, a.array, b.array),
+        (a, lambda g: where(mask, g, 0)),
+        (b, lambda g: where(mask, 0, g)),
+    )
+
+
+def masked_fill(x: TensorLike, /, mask: TensorLike, value: Operand) -> Tensor:
+    """x with `value` wherever the mask is True."""
+    x, mask = read("masked_fill", x), read("masked_fill", mask)
+    if mask.dtype.kind != "b":
+        raise TypeError(f"masked_fill: got a mask of dtype {mask.dtype}, expected bool")
+    broadcast_shape("masked_fill", x.shape, mask.shape)
+    return where(
+        mask, read("masked_fill", np.asarray(value) if np.isscalar(value) else value).to(x.dtype), x
+    )
+
+
+def maximum(x: Operand, other: Operand, /) -> Tensor:
+    """The larger of each pair. A tie shares the gradient equally."""
+    a, b = pair("maximum", x, other)
+    value = np.maximum(a.array, b.array)
+    return record(
+        "maximum", value, (a, lambda g: _if_larger(g, a, b)), (b, lambda g: _if_larger(g, b, a))
+    )
+
+
+def minimum(x: Operand, other: Operand, /) -> Tensor:
+    """The smaller of each pair. A tie shares the gradient equally."""
+    a, b = pair("minimum", x, other)
+    value = np.minimum(a.array, b.array)
+    return record(
+        "minimum", value, (a, lambda g: _if_larger(g, b, a)), (b, lambda g: _if_larger(g, a, b))
+    )
+
+
+def clamp(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """x limited to [min, max]. On a limit itself, the gradient goes to x."""
+    if min is None and max is None:
+        raise ValueError("clamp: got no limits, expected min, max or both")
+    if min is not None:
+        x, min = pair("clamp", x, min)
+        x = where((x < min) | min.isnan(), min, x)
+    if max is not None:
+        x, max = pair("clamp", x, max)
+        x = where((x > max) | max.isnan(), max, x)
+    return read("clamp", x)
+
+
+def lerp(x: Operand, /, end: Operand, weight: Operand) -> Tensor:
+    """The point that lies the fraction `weight` of the way from x to `end`."""
+    start, end = pair("lerp", x, end)
+    return start + (end - start) * weight
+
+
+def addcmul(x: Operand, /, tensor1: Operand, tensor2: Operand, *, value: float = 1) -> Tensor:
+    """x + value·tensor1·tensor2."""
+    return add(x, mul(tensor1, tensor2), alpha=value)
+
+
+def addcdiv(x: Operand, /, tensor1: Operand, tensor2: Operand, *, value: float = 1) -> Tensor:
+    """x + value·tensor1/tensor2."""
+    return add(x, div(tensor1, tensor2), alpha=value)
+
+
+def _if_larger(grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return where(a < b, 0, where(a == b, grad / 2, grad))
+
+
+def _divisible(op: str, x: Operand, other: Operand) -> tuple[Tensor, Tensor]:
+    a, b = pair(op, x, other)
+    _refuse_booleans(op, a)
+    if not b.is_floating_point() and not b.array.all():
+        raise ZeroDivisionError(f"{op}: got an integer divisor of 0")
+    return a, b
+
+
+def _refuse_booleans(op: str, x: Tensor) -> None:
+    if x.array.dtype.kind == "b":
+        raise TypeError(f"{op}: got dtype bool, expected numbers. For masks, use ~, &, | and ^")

@@ -1,0 +1,133 @@
+"""Comparisons and logic. Their results are not floats, so they leave nothing on the tape."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nnlite.ops.operands import Operand, TensorLike, pair, read
+from nnlite.ops.recording import quiet, wrap
+
+if TYPE_CHECKING:
+    from nnlite.core.tensor import Tensor
+
+
+def _test(op: str, test: np.ufunc, x: Operand, other: Operand) -> Tensor:
+    a, b = pair(op, x, other)
+    return wrap(test(a.array, b.array))
+
+
+def _bitwise(op: str, combine: np.ufunc, x: Operand, other: Operand) -> Tensor:
+    a, b = pair(op, x, other)
+    if a.is_floating_point():
+        raise TypeError(f"{op}: got dtype {a.dtype}, expected booleans or integers")
+    return wrap(combine(a.array, b.array))
+
+
+def eq(x: Operand, other: Operand, /) -> Tensor:
+    """x == other."""
+    return _test("eq", np.equal, x, other)
+
+
+def ne(x: Operand, other: Operand, /) -> Tensor:
+    """x != other."""
+    return _test("ne", np.not_equal, x, other)
+
+
+def lt(x: Operand, other: Operand, /) -> Tensor:
+    """x < other."""
+    return _test("lt", np.less, x, other)
+
+
+def le(x: Operand, other: Operand, /) -> Tensor:
+    """x <= other."""
+    return _test("le", np.less_equal, x, other)
+
+
+def gt(x: Operand, other: Operand, /) -> Tensor:
+    """x > other."""
+    return _test("gt", np.greater, x, other)
+
+
+def ge(x: Operand, other: Operand, /) -> Tensor:
+    """x >= other."""
+    return _test("ge", np.greater_equal, x, other)
+
+
+def logical_and(x: Operand, other: Operand, /) -> Tensor:
+    """Where both are non-zero."""
+    return _test("logical_and", np.logical_and, x, other)
+
+
+def logical_or(x: Operand, other: Operand, /) -> Tensor:
+    """Where either is non-zero."""
+    return _test("logical_or", np.logical_or, x, other)
+
+
+def logical_xor(x: Operand, other: Operand, /) -> Tensor:
+    """Where just one is non-zero."""
+    return _test("logical_xor", np.logical_xor, x, other)
+
+
+def bitwise_and(x: Operand, other: Operand, /) -> Tensor:
+    """x & other."""
+    return _bitwise("bitwise_and", np.bitwise_and, x, other)
+
+
+def bitwise_or(x: Operand, other: Operand, /) -> Tensor:
+    """x | other."""
+    return _bitwise("bitwise_or", np.bitwise_or, x, other)
+
+
+def bitwise_xor(x: Operand, other: Operand, /) -> Tensor:
+    """x ^ other."""
+    return _bitwise("bitwise_xor", np.bitwise_xor, x, other)
+
+
+def bitwise_not(x: Operand, /) -> Tensor:
+    """~x."""
+    x = read("bitwise_not", x)
+    return _bitwise("bitwise_not", np.bitwise_xor, x, True if x.dtype.kind == "b" else -1)
+
+
+def logical_not(x: Operand, /) -> Tensor:
+    """Where x is zero."""
+    return wrap(np.logical_not(read("logical_not", x).array))
+
+
+def isnan(x: Operand, /) -> Tensor:
+    """Where x is NaN."""
+    return wrap(np.isnan(read("isnan", x).array))
+
+
+def isinf(x: Operand, /) -> Tensor:
+    """Where x is ±∞."""
+    return wrap(np.isinf(read("isinf", x).array))
+
+
+def isfinite(x: Operand, /) -> Tensor:
+    """Where x is neither NaN nor ±∞."""
+    return wrap(np.isfinite(read("isfinite", x).array))
+
+
+@quiet
+def isclose(
+    x: Operand, other: Operand, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Where |x − other| <= atol + rtol·|other|."""
+    a, b = pair("isclose", x, other)
+    return wrap(np.isclose(a.array, b.array, rtol, atol, equal_nan))
+
+
+def allclose(
+    x: Operand, other: Operand, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds everywhere."""
+    return bool(isclose(x, other, rtol, atol, equal_nan).array.all())
+
+
+def equal(x: TensorLike, other: TensorLike, /) -> bool:
+    """Whether both have the same shape and the same elements."""
+    same_shape = read("equal", x).shape == read("equal", other).shape
+    return same_shape and bool(eq(x, other).array.all())

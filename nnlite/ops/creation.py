@@ -1,0 +1,239 @@
+"""New tensors: from data, from other libraries' arrays, and filled with simple patterns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+import numpy as np
+
+from nnlite.core import dtypes
+from nnlite.core.device import Array, DeviceLike, array_module, is_array, move
+from nnlite.core.dtypes import DType
+from nnlite.ops.operands import Dims, Shape, TensorLike, is_tensor, read, sizes
+from nnlite.ops.recording import quiet, wrap
+
+if TYPE_CHECKING:
+    from nnlite.core.tensor import Tensor
+
+_DLPACK_CPU = 1
+
+
+class Options(TypedDict, total=False):
+    """What every function that makes a tensor takes."""
+
+    dtype: DType | None
+    device: DeviceLike | None
+    requires_grad: bool
+    pin_memory: bool
+
+
+@quiet
+def finish(op: str, array: Array, default: DType, options: Options) -> Tensor:
+    """A leaf over a new array, converted and moved as the options ask."""
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"{op}: got the unexpected argument {min(unknown)!r}")
+    array = array.astype(dtype_from(op, options, default), copy=False)
+    return wrap(move(array, options.get("device"))).requires_grad_(
+        options.get("requires_grad", False)
+    )
+
+
+def dtype_from(op: str, options: Options, default: DType) -> DType:
+    dtype = options.get("dtype")
+    return dtypes.checked(op, default if dtype is None else dtype)
+
+
+def shape_from(op: str, positional: Sequence[Dims], size: Dims | None = None) -> Shape:
+    shape = sizes(op, positional if size is None else [size])
+    if min(shape, default=0) < 0:
+        raise ValueError(f"{op}: got shape {shape}, expected no negative size")
+    return shape
+
+
+def like(op: str, x: TensorLike, options: Options) -> Options:
+    """The options, with x's dtype and device for those that are not given."""
+    x = read(op, x)
+    return {
+        **options,
+        "dtype": dtype_from(op, options, x.dtype),
+        "device": options.get("device") or x.device,
+    }
+
+
+def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
+    """A copy of nested lists, a number, an array or a tensor. Python floats become float32."""
+    data = data.array if is_tensor(data) else data
+    if is_array(data):
+        array = np.array(data) if isinstance(data, np.ndarray) else data.copy()
+        return finish(
+            "tensor", array, dtypes.checked("tensor", array.dtype.newbyteorder("=")), options
+        )
+    try:
+        array = np.array(data)
+    except ValueError as error:
+        raise ValueError(
+            "tensor: got rows of different lengths, expected a regular grid"
+        ) from error
+    dtype = dtypes.checked("tensor", array.dtype)
+    if dtype.kind == "f":
+        dtype = np.result_type(*_float_dtypes(data) or [dtypes.get_default_dtype()])
+    return finish("tensor", array, dtype, options)
+
+
+def _float_dtypes(data: Any) -> set[DType]:
+    """The float dtypes in nested lists. Only Python's own floats have no width of their own."""
+    if isinstance(data, Sequence):
+        plain = set(map(type, data)) <= {float, int, bool}
+        return {dtypes.get_default_dtype()} if plain else set().union(*map(_float_dtypes, data))
+    dtype = (
+        dtypes.of_number(data)
+        if isinstance(data, int)
+        else getattr(data, "dtype", dtypes.get_default_dtype())
+    )
+    return {dtype} if getattr(dtype, "kind", None) == "f" else set()
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
+    """Like `tensor`, but an array or a tensor is shared, unless it has to be converted."""
+    if is_tensor(data) or is_array(data):
+        return read("as_tensor", data).to(dtype=dtype, device=device)
+    return tensor(data, dtype=dtype, device=device)
+
+
+def from_numpy(array: Array, /) -> Tensor:
+    """A tensor that shares the array's memory."""
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"from_numpy: got {type(array).__name__}, expected a NumPy array")
+    return read("from_numpy", array)
+
+
+def from_dlpack(source: Any, /) -> Tensor:
+    """A tensor that shares the memory of another library's array."""
+    if is_tensor(source):
+        return source.detach()
+    if not hasattr(source, "__dlpack_device__"):
+        raise TypeError(
+            f"from_dlpack: got {type(source).__name__}, expected an array with __dlpack__"
+        )
+    xp = array_module("cpu" if source.__dlpack_device__()[0] == _DLPACK_CPU else "cuda")
+    return read("from_dlpack", xp.from_dlpack(source))
+
+
+def FloatTensor(*data: Any) -> Tensor:
+    """A float32 tensor from data, or of the given sizes."""
+    return typed(data, dtypes.float32)
+
+
+def LongTensor(*data: Any) -> Tensor:
+    """An int64 tensor from data, or of the given sizes."""
+    return typed(data, dtypes.int64)
+
+
+def typed(data: tuple[Any, ...], dtype: DType) -> Tensor:
+    if all(isinstance(size, int | np.integer) for size in data):
+        return zeros(data or 0, dtype=dtype)
+    if len(data) > 1:
+        raise TypeError(f"Tensor: got {len(data)} arguments, expected sizes or one list or array")
+    return tensor(data[0], dtype=dtype)
+
+
+def _filled(op: str, shape: Shape, value: Any, default: DType, options: Options) -> Tensor:
+    xp, dtype = array_module(options.get("device")), dtype_from(op, options, default)
+    return finish(op, xp.full(shape, value, dtype), dtype, options)
+
+
+def full(size: Dims, fill_value: float, **options: Unpack[Options]) -> Tensor:
+    """A tensor with one value everywhere."""
+    value = fill_value.item() if is_tensor(fill_value) else fill_value
+    return _filled("full", shape_from("full", [size]), value, dtypes.of_number(value), options)
+
+
+def zeros(*shape: Dims, size: Dims | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of zeros."""
+    return _filled(
+        "zeros", shape_from("zeros", shape, size), 0, dtypes.get_default_dtype(), options
+    )
+
+
+def ones(*shape: Dims, size: Dims | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of ones."""
+    return _filled("ones", shape_from("ones", shape, size), 1, dtypes.get_default_dtype(), options)
+
+
+def empty(*shape: Dims, size: Dims | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor to be filled later. It holds zeros, so that runs repeat even if it is not."""
+    return zeros(shape_from("empty", shape, size), **options)
+
+
+def full_like(x: TensorLike, /, fill_value: float, **options: Unpack[Options]) -> Tensor:
+    """`full` with the shape, dtype and device of x."""
+    return full(read("full_like", x).shape, fill_value, **like("full_like", x, options))
+
+
+def zeros_like(x: TensorLike, /, **options: Unpack[Options]) -> Tensor:
+    """`zeros` with the shape, dtype and device of x."""
+    return full_like(read("zeros_like", x), 0, **options)
+
+
+def ones_like(x: TensorLike, /, **options: Unpack[Options]) -> Tensor:
+    """`ones` with the shape, dtype and device of x."""
+    return full_like(read("ones_like", x), 1, **options)
+
+
+def empty_like(x: TensorLike, /, **options: Unpack[Options]) -> Tensor:
+    """`empty` with the shape, dtype and device of x."""
+    return full_like(read("empty_like", x), 0, **options)
+
+
+def new_full(x: Tensor, /, size: Dims, fill_value: float, **options: Unpack[Options]) -> Tensor:
+    """`full` with the dtype and device of x."""
+    return full(size, fill_value, **like("new_full", x, options))
+
+
+def new_zeros(x: Tensor, /, *size: Dims, **options: Unpack[Options]) -> Tensor:
+    """`zeros` with the dtype and device of x."""
+    return zeros(*size, **like("new_zeros", x, options))
+
+
+def new_ones(x: Tensor, /, *size: Dims, **options: Unpack[Options]) -> Tensor:
+    """`ones` with the dtype and device of x."""
+    return ones(*size, **like("new_ones", x, options))
+
+
+def new_tensor(x: Tensor, /, data: Any, **options: Unpack[Options]) -> Tensor:
+    """`tensor` with the dtype and device of x."""
+    return tensor(data, **like("new_tensor", x, options))
+
+
+def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
+    """A matrix with ones on its diagonal."""
+    shape = shape_from("eye", [n, n if m is None else m])
+    return finish("eye", np.eye(*shape, dtype=bool), dtypes.get_default_dtype(), options)
+
+
+def arange(
+    start: float = 0, end: float | None = None, step: float = 1, **options: Unpack[Options]
+) -> Tensor:
+    """start, start + step, ... up to but without `end`. With one number, from 0 up to that."""
+    limits = [
+        n.item() if is_tensor(n) else n
+        for n in ((0, start, step) if end is None else (start, end, step))
+    ]
+    if limits[2] == 0 or (limits[1] - limits[0]) / limits[2] < 0:
+        raise ValueError(
+            f"arange: got step {step}, expected one that leads from {limits[0]} to {limits[1]}"
+        )
+    default = dtypes.promote([dtypes.int64], map(dtypes.of_number, limits))
+    return finish("arange", array_module(options.get("device")).arange(*limits), default, options)
+
+
+def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    (count,) = shape_from("linspace", [steps])
+    return finish(
+        "linspace",
+        np.linspace(float(start), float(end), count),
+        dtypes.get_default_dtype(),
+        options,
+    )

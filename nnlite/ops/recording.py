@@ -1,0 +1,115 @@
+"""How an op gets onto the tape: as a primitive with `record`, or as a `fused` definition."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from nnlite.core import seam, tape
+from nnlite.core import tensor as _tensor  # Still loading at this point: used only at call time.
+from nnlite.core.grad_mode import enable_grad, mode
+
+if TYPE_CHECKING:
+    from nnlite.core.tensor import Tensor
+
+#: An input, and the function from the result's gradient to that input's gradient.
+Rule: TypeAlias = "tuple[Tensor, Callable[[Tensor], Tensor]]"
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def wrap(array: Any, view_of: Tensor | None = None) -> Tensor:
+    """A tensor over `array`, off the tape. A view counts edits together with its source."""
+    tensor = object.__new__(_tensor.Tensor)
+    tensor.array = np.asarray(array) if isinstance(array, np.generic) else array
+    tensor._version = [0] if view_of is None else view_of._version
+    return tensor
+
+
+def record(name: str, value: Any, *rules: Rule, view_of: Tensor | None = None) -> Tensor:
+    """The result of a primitive op: its value, and one derivative for each input.
+
+    A derivative may return the broadcast shape, which the tape sums down. Every tensor that it
+    mentions counts as saved, so the tape notices if one is overwritten before the backward pass.
+    """
+    result = wrap(value, view_of)
+    if mode.recording and (needed := [rule for rule in rules if rule[0]._requires_grad]):
+        inputs, derivatives = zip(*needed, strict=True)
+
+        def backward(needs: Sequence[bool], grad: Tensor) -> tape.Grads:
+            return [d(grad) if need else None for d, need in zip(derivatives, needs, strict=True)]
+
+        mentioned = [cell.cell_contents for d in derivatives for cell in d.__closure__ or ()]
+        saved = [x for x in mentioned if isinstance(x, _tensor.Tensor)]
+        tape.Node(name, [result], inputs, backward, saved)
+    return result
+
+
+def quiet(op: Function) -> Function:
+    """Infinity and NaN are ordinary results, as in PyTorch, so NumPy must not warn of them."""
+    return np.errstate(all="ignore")(op)
+
+
+def fused(definition: Function) -> Function:
+    """Let the kernel of the same name stand in for `definition`, as one node on the tape.
+
+    The definition takes tensors (or None) by position and options by keyword, all checked by its
+    caller. It must have no side effects, because it is replayed to find second derivatives.
+    """
+    name = definition.__name__.lstrip("_")
+
+    @functools.wraps(definition)
+    def op(*inputs: Tensor | None, **options: Any) -> Tensor | tuple[Tensor, ...]:
+        found = seam.run_op(name, [None if x is None else x.array for x in inputs], options)
+        if found is None:
+            return cast("Tensor", definition(*inputs, **options))
+        value, kernel_backward = found
+        several = isinstance(value, tuple)
+        results = tuple(map(wrap, value)) if several else (wrap(value),)
+        if mode.recording and any(x is not None and x._requires_grad for x in inputs):
+            outputs = [(y.array, y._version) for y in results]
+
+            def backward(needs: Sequence[bool], *grads: Tensor | None) -> tape.Grads:
+                arrays = []
+                for grad, (output, version) in zip(grads, outputs, strict=True):
+                    # A kernel's backward is not on the tape, and may rely on an unedited result.
+                    if mode.recording or version[0]:
+                        return _replay(definition, inputs, options, needs, grads)
+                    arrays.append(np.zeros_like(output) if grad is None else grad.array)
+                return [None if g is None else wrap(g) for g in kernel_backward(needs, *arrays)]
+
+            tape.Node(name, results, inputs, backward, saved=inputs, fresh=True)
+        return results if several else results[0]
+
+    return cast(Function, op)
+
+
+def _replay(
+    definition: Callable[..., Any],
+    inputs: Sequence[Tensor | None],
+    options: dict[str, Any],
+    needs: Sequence[bool],
+    grads: tape.Grads,
+) -> tape.Grads:
+    """Run a definition on the tape, and differentiate that."""
+    with enable_grad():
+        # Aliases keep the inputs apart, even if one is passed twice or computed from another.
+        aliases = [
+            None if x is None else record("alias", x.array, (x, lambda g: g), view_of=x)
+            for x in inputs
+        ]
+        value = definition(*aliases, **options)
+    results = value if isinstance(value, tuple) else (value,)
+    used = [i for i, grad in enumerate(grads) if grad is not None and results[i].requires_grad]
+    wanted = [x if need else None for x, need in zip(aliases, needs, strict=True)]
+    totals = tape.gradients(
+        [results[i] for i in used],
+        [grads[i] for i in used],
+        [x for x in wanted if x is not None],
+        retain_graph=None,
+        create_graph=mode.recording,
+    )
+    found = [None if x is None else totals.get(tape.origin(x)) for x in wanted]
+    return [None if grad is None else grad.clone() for grad in found]

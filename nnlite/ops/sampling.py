@@ -1,0 +1,177 @@
+"""Random tensors. They are drawn on the host, so a seed means the same on every device."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from nnlite.core import dtypes
+from nnlite.core.device import Array
+from nnlite.core.dtypes import DType
+from nnlite.core.random import Generator, next_stream
+from nnlite.ops.creation import Options, dtype_from, finish, like, shape_from
+from nnlite.ops.operands import Dims, Operand, TensorLike, broadcast_shape, floating, promoted, read
+from nnlite.ops.recording import quiet
+
+if TYPE_CHECKING:
+    from nnlite.core.tensor import Tensor
+
+
+def _float_dtype(op: str, options: Options) -> DType:
+    dtype = dtype_from(op, options, dtypes.get_default_dtype())
+    if dtype.kind != "f":
+        raise TypeError(f"{op}: got dtype {dtype}, expected a float dtype")
+    return dtype
+
+
+def rand(
+    *shape: Dims,
+    size: Dims | None = None,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Numbers drawn uniformly from [0, 1)."""
+    dtype = _float_dtype("rand", options)
+    draws = next_stream(generator).random(shape_from("rand", shape, size))
+    below_one = 1 - float(np.finfo(dtype).epsneg)  # Rounding to `dtype` must not reach 1.
+    return finish("rand", np.asarray(np.minimum(draws, below_one)), dtype, options)
+
+
+def randn(
+    *shape: Dims,
+    size: Dims | None = None,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Numbers drawn from the standard normal distribution."""
+    draws = next_stream(generator).standard_normal(shape_from("randn", shape, size))
+    return finish("randn", draws, _float_dtype("randn", options), options)
+
+
+def rand_like(
+    x: TensorLike, /, *, generator: Generator | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """`rand` with the shape, dtype and device of x."""
+    return rand(read("rand_like", x).shape, generator=generator, **like("rand_like", x, options))
+
+
+def randn_like(
+    x: TensorLike, /, *, generator: Generator | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """`randn` with the shape, dtype and device of x."""
+    return randn(read("randn_like", x).shape, generator=generator, **like("randn_like", x, options))
+
+
+def randint(
+    low: int = 0,
+    high: Any = None,
+    size: Dims | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Integers drawn uniformly from [low, high). `randint(high, size)` starts from 0."""
+    if size is None:
+        size, high = high, None
+    if high is None:
+        low, high = 0, low
+    if low >= high:
+        raise ValueError(f"randint: got low={low} and high={high}, expected low < high")
+    draws = next_stream(generator).integers(int(low), int(high), shape_from("randint", [size]))
+    return finish("randint", np.asarray(draws), dtypes.int64, options)
+
+
+def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """0 to n − 1 in random order."""
+    (count,) = shape_from("randperm", [n])
+    return finish("randperm", next_stream(generator).permutation(count), dtypes.int64, options)
+
+
+def normal(
+    mean: Operand = 0.0,
+    std: Operand = 1.0,
+    size: Dims | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Numbers drawn from normal distributions. The result is off the tape."""
+    centre, spread = promoted("normal", mean, std, to_float=True)
+    if (spread < 0).any():
+        raise ValueError(f"normal: got std={spread.min().item()}, expected at least 0")
+    shape = (
+        broadcast_shape("normal", centre.shape, spread.shape)
+        if size is None
+        else shape_from("normal", [size])
+    )
+    draws = next_stream(generator).normal(centre.cpu().array, spread.cpu().array, shape)
+    return finish("normal", draws, centre.dtype, like("normal", centre, options))
+
+
+def bernoulli(x: TensorLike, /, *, generator: Generator | None = None) -> Tensor:
+    """1 with the probability that each element gives, and otherwise 0."""
+    p = floating("bernoulli", x)
+    if not ((p >= 0) & (p <= 1)).all():
+        raise ValueError("bernoulli: got values outside [0, 1], expected probabilities")
+    return (rand_like(p, generator=generator) < p).to(p.dtype)
+
+
+@quiet
+def multinomial(
+    x: TensorLike,
+    /,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Indices drawn in proportion to a vector of weights, or to each row of a matrix."""
+    x = floating("multinomial", x)
+    if x.ndim not in (1, 2) or num_samples < 1:
+        raise ValueError(
+            f"multinomial: got shape {x.shape} and num_samples={num_samples}, "
+            "expected 1 or 2 axes and at least 1 sample"
+        )
+    rows = np.atleast_2d(x.cpu().array).astype(np.float64)
+    needed = 1 if replacement else num_samples
+    if not (np.isfinite(rows) & (rows >= 0)).all() or ((rows > 0).sum(1) < needed).any():
+        raise ValueError(
+            "multinomial: got unusable weights, expected finite ones >= 0, "
+            f"with at least {needed} above 0 in each row"
+        )
+    stream = next_stream(generator)
+    draws: Array
+    if replacement:
+        draws = np.array([stream.choice(len(row), num_samples, p=row / row.sum()) for row in rows])
+    else:
+        # A race: each index arrives after an exponential wait whose rate is its weight.
+        draws = np.argsort(stream.exponential(size=rows.shape) / rows, 1)[:, :num_samples]
+    return finish(
+        "multinomial", draws.reshape(*x.shape[:-1], num_samples), dtypes.int64, {"device": x.device}
+    )
+
+
+def uniform_(
+    x: Tensor, /, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill x with draws from [a, b)."""
+    if a > b:
+        raise ValueError(f"uniform_: got the limits {a} and {b}, expected the lower one first")
+    _float_dtype("uniform_", {"dtype": x.dtype})
+    return x.copy_(np.asarray(next_stream(generator).uniform(a, b, x.shape)))
+
+
+def normal_(
+    x: Tensor, /, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill x with draws from a normal distribution."""
+    if std < 0:
+        raise ValueError(f"normal_: got std={std}, expected at least 0")
+    _float_dtype("normal_", {"dtype": x.dtype})
+    return x.copy_(np.asarray(next_stream(generator).normal(mean, std, x.shape)))
+
+
+def bernoulli_(x: Tensor, /, p: float = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Fill x with 1 with probability p, and otherwise 0."""
+    return x.copy_(bernoulli(np.full(x.shape, float(p)), generator=generator))
