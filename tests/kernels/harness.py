@@ -5,10 +5,10 @@ import math
 import sys
 from unittest import mock
 
-import nnlite
 import numpy as np
 from hypothesis import strategies as st
 
+import nnlite
 from nnlite_kernels import cpu, settings
 from nnlite_kernels.cpu.runtime import Kernel, buffers
 

@@ -1,0 +1,53 @@
+"""Adadelta (Zeiler, 2012)."""
+
+import numpy as np
+
+from nnlite.core.device import Array
+from nnlite.optim.optimizer import Group, Optimizer, Params, effective_gradient
+
+
+class Adadelta(Optimizer):
+    """Scales the gradient by the size of recent steps over the size of recent gradients.
+
+    v = ρ·v + (1 − ρ)·g²
+    Δ = g·√(u + ε) / √(v + ε)
+    u = ρ·u + (1 − ρ)·Δ²
+    θ = θ − lr·Δ
+    """
+
+    _kernel = "adadelta"
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+    ) -> None:
+        super().__init__(
+            params,
+            {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay, "maximize": maximize},
+        )
+
+    def _check_options(self, group: Group) -> None:
+        self._require(group, "lr", "eps", "weight_decay")
+        self._require(group, "rho", up_to=1)
+
+    def initial_state(self, group: Group) -> dict[str, float]:
+        return {"square_avg": 0, "acc_delta": 0}
+
+    def update(
+        self, param: Array, grad: Array, state: dict[str, Array], step: int, group: Group
+    ) -> None:
+        rho, eps = group["rho"], group["eps"]
+        grad = effective_gradient(param, grad, group)
+        v, u = state["square_avg"], state["acc_delta"]
+        v[...] = rho * v + (1 - rho) * grad * grad
+        delta = grad * np.sqrt(u + eps) / np.sqrt(v + eps)
+        u[...] = rho * u + (1 - rho) * delta * delta
+        param -= group["lr"] * delta
