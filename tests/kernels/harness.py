@@ -87,12 +87,12 @@ def kernels_off():
     return mock.patch.object(settings, "enabled", False)
 
 
-def assert_close(actual, expected, tolerance=1e-5, floor=0.0):
+def assert_close(actual, expected, tolerance=1e-5, floor=0.0, spread=True):
     """Within `tolerance` of the norm (or of `floor`), and not finite wherever `expected` is not."""
     assert actual.shape == expected.shape
     finite = np.isfinite(expected)
     assert not np.isfinite(actual[~finite]).any(), "a NaN or an infinity vanished"
-    if not finite.all():
+    if spread and not finite.all():
         finite &= np.isfinite(actual)  # it may spread further than in the definition
     error = np.linalg.norm(actual[finite] - expected[finite])
     assert error <= tolerance * max(np.linalg.norm(expected[finite]), floor)
@@ -123,12 +123,15 @@ def is_float(array):
     return array is not None and array.dtype.kind == "f"
 
 
-def compare(function, *inputs, tasks=3, forced=True, frozen=(), tolerance=1e-5, floor=0.0):
+def compare(
+    function, *inputs, tasks=3, forced=True, frozen=(), tolerance=1e-5, floor=0.0, spread=True
+):
     """Check `function` of tensors on these arrays, and return the names of the kernels it ran.
 
     Values and gradients match the definition, repeat bit for bit, and leave the inputs and the
     guard bands alone. Inputs at the positions in `frozen` get no gradient. `floor` is the least
-    norm to judge an error by, for results that cancel to almost nothing.
+    norm to judge an error by, for results that cancel to almost nothing. With `spread` off, what
+    is finite in the definition must be finite here.
     """
     before = [None if x is None else x.tobytes() for x in inputs]
     with kernels_off():
@@ -141,5 +144,5 @@ def compare(function, *inputs, tasks=3, forced=True, frozen=(), tolerance=1e-5, 
     for first, second, truth in zip(actual, again, expected, strict=True):
         assert first.dtype == np.float32
         assert first.tobytes() == second.tobytes(), "two runs differ"
-        assert_close(first, truth, tolerance, floor)
+        assert_close(first, truth, tolerance, floor, spread)
     return set(launched)

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from nnlite_kernels.cpu.runtime.host import LANES
+from nnlite_kernels.cpu.runtime.host import AVX512, LANES
 from nnlite_kernels.cpu.runtime.language import CALLABLE
 
 _CHECKSUM_SIZE = hashlib.sha256().digest_size
@@ -64,7 +64,7 @@ def _checksum(data: bytes) -> bytes:
 def _compiler_version() -> str:
     sources = sorted((Path(__file__).parent / "compiler").glob("*.py"))
     digest = _checksum(b"".join(source.read_bytes() for source in sources)).hex()
-    return f"{digest} {sys.version} {np.__version__} {LANES}"
+    return f"{digest} {sys.version} {np.__version__} {LANES} {AVX512}"
 
 
 def _definition(function: Any) -> Iterator[object]:

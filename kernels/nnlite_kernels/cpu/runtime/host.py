@@ -10,17 +10,19 @@ from pathlib import Path
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 
-def _vector_unit() -> tuple[int, int]:
-    """Floats in a vector register, and how many such registers there are."""
-    has = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-    native = 16 if has.get("AVX512F") else 8 if has.get("AVX") else 4
+def _lanes(native: int) -> int:
     lanes = os.environ.get("NNLITE_LANES") or str(native)
     if lanes not in ("4", "8", "16"):
         raise ValueError(f"NNLITE_LANES is {lanes!r}; expected 4, 8 or 16")
-    return int(lanes), 16 if IS_X86 and lanes != "16" else 32
+    return int(lanes)
 
 
-LANES, REGISTERS = _vector_unit()
+_has = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+#: Floats in a vector register, and how many such registers there are.
+LANES = _lanes(16 if _has.get("AVX512F") else 8 if _has.get("AVX") else 4)
+REGISTERS = 16 if IS_X86 and LANES < 16 else 32
+#: Only AVX-512 masks a memory access for free, and selects lanes in one instruction.
+AVX512 = LANES == 16 and bool(_has.get("AVX512F"))
 
 
 def usable_processors(root: Path = Path("/")) -> int:

@@ -181,7 +181,7 @@ def store_selected(target: Pointer, index: int, value: Vec, condition: Vec) -> i
 
 
 def prefetch(source: Pointer, index: int) -> None:
-    """Start to bring `source[index]` into the cache. The address need not be valid."""
+    """Start to bring `source[index]` into the second-level cache. The address need not be valid."""
 
 
 def scratch(kind: type[P], size: int) -> P:
@@ -189,6 +189,10 @@ def scratch(kind: type[P], size: int) -> P:
 
     Keep a kernel's total under 256 KB.
     """
+
+
+def missing(kind: type[P]) -> P:
+    """The false pointer, for an optional argument of a helper."""
 
 
 def new_tile(rows: int, vectors: int) -> Vec:

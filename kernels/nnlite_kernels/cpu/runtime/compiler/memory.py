@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import typeof_impl
+from numba.extending import lower_builtin, typeof_impl
 
 from nnlite_kernels.cpu.runtime import language
 from nnlite_kernels.cpu.runtime.compiler.frontend import context, primitive
@@ -30,11 +30,9 @@ from nnlite_kernels.cpu.runtime.compiler.values import (
     repeat,
     suffix,
 )
-from nnlite_kernels.cpu.runtime.host import LANES
+from nnlite_kernels.cpu.runtime.host import AVX512, LANES
 
 VOID = ir.VoidType()
-#: Only AVX-512 masks memory accesses for free. Elsewhere a whole vector goes round the mask.
-FREE_MASKS = LANES == 16
 
 
 def _moved(pointer: Any, offset: Any) -> Any:
@@ -50,6 +48,12 @@ def _move(name: Any, sign: int) -> None:
 
 for _name, _sign in ("add", 1), ("iadd", 1), ("sub", -1), ("isub", -1):
     _move(getattr(operator, _name), _sign)
+
+
+@lower_builtin(operator.getitem, PointerType, types.Integer)  # type: ignore[untyped-decorator]
+def _item(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Numba's own would misread a tuple that holds a bool."""
+    return context.unpack_value(builder, signature.return_type, builder.gep(values[0], values[1:]))
 
 
 @primitive(bool, lambda kind: BOOLEAN if isinstance(kind, PointerType) else None, (PointerType,))
@@ -75,6 +79,11 @@ def _scratch(builder: Any, signature: Any, kind: Any, size: Any) -> Any:
     return builder.bitcast(memory, element.as_pointer())
 
 
+@primitive(language.missing, lambda kind: kind.instance_type)
+def _missing(builder: Any, signature: Any, kind: Any) -> Any:
+    return context.get_constant_null(signature.return_type)
+
+
 def _first_lanes(builder: Any, count: Any) -> Any:
     count = call(builder, "llvm.smin.i64", I64, count, I64(LANES))
     limit = repeat(builder, builder.trunc(count, I32))
@@ -92,7 +101,7 @@ def _read(builder: Any, pointer: Any, element: Any, count: Any) -> Any:
         name, mask = f"llvm.masked.load.{suffix(kind)}.p0", _first_lanes(builder, count)
         return call(builder, name, kind, pointer, I32(1), mask, kind(None))
 
-    if FREE_MASKS:
+    if AVX512:
         return masked()
     result = cgutils.alloca_once(builder, kind)
     with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (
@@ -117,7 +126,7 @@ def _write(builder: Any, pointer: Any, value: Any, count: Any) -> None:
         name, mask = f"llvm.masked.store.{suffix(value.type)}.p0", _first_lanes(builder, count)
         call(builder, name, VOID, value, pointer, I32(1), mask)
 
-    if FREE_MASKS:
+    if AVX512:
         masked()
         return
     with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), likely=True) as (
@@ -172,8 +181,9 @@ def _gather(builder: Any, signature: Any, source: Any, offsets: Any, *rest: Any)
 def _store_selected(builder: Any, signature: Any, target: Any, index: Any, *vectors: Any) -> Any:
     target = builder.gep(target, as_words(builder, signature.args[1:2], [index]))
     value, mask = (builder.extract_value(vector, 0) for vector in vectors)
-    if FREE_MASKS:
-        call(builder, f"llvm.masked.compressstore.{suffix(value.type)}", VOID, value, target, mask)
+    if AVX512:
+        name = f"llvm.x86.avx512.mask.compress.{suffix(value.type)}"
+        _write(builder, target, call(builder, name, value.type, value, value, mask), None)
         return builder.zext(builder.ctpop(builder.bitcast(mask, ir.IntType(LANES))), I64)
     count = I64(0)
     for lane in map(I32, range(LANES)):  # write every lane, and move on only past the chosen
@@ -185,7 +195,7 @@ def _store_selected(builder: Any, signature: Any, target: Any, index: Any, *vect
 @primitive(language.prefetch, lambda *_: types.void)
 def _prefetch(builder: Any, signature: Any, source: Any, index: Any) -> None:
     address = builder.gep(source, as_words(builder, signature.args[1:], [index]))
-    call(builder, "llvm.prefetch.p0", VOID, builder.bitcast(address, ADDRESS), *map(I32, (0, 3, 1)))
+    call(builder, "llvm.prefetch.p0", VOID, builder.bitcast(address, ADDRESS), *map(I32, (0, 2, 1)))
 
 
 def _places(builder: Any, signature: Any, base: Any, *numbers: Any) -> Iterator[tuple[Any, Any]]:

@@ -1,0 +1,64 @@
+"""Matrix products. `product` picks the technique from the shapes, strides and zeros."""
+
+import math
+import platform
+
+import numpy as np
+
+from nnlite_kernels import Array, settings
+from nnlite_kernels.cpu.layout import in_c_order
+from nnlite_kernels.cpu.products import dense, sparse, thin
+from nnlite_kernels.cpu.runtime import count_tasks, empty
+
+#: Multiply-adds that are worth a thread, and that are worth looking for zeros.
+PRODUCT_GRAIN, WORTH_SAMPLING = 1 << 18, 1 << 20
+#: Apple's library drives a matrix unit that vector code cannot match.
+PLATFORM_BLAS = platform.system() == "Darwin" and platform.machine() == "arm64"
+
+
+def product(a: Array, b: Array, bias: Array | None = None) -> Array:
+    """bias + a @ b in C order, for float32 matrices of any strides that are not empty."""
+    (rows, depth), cols = a.shape, b.shape[1]
+    if PLATFORM_BLAS and not settings.forced:
+        return _platform_product(a, b, bias)
+    if cols == 1 < rows and bias is None and 4 in a.strides:
+        return product(b.T, a.T).reshape(rows, 1)
+    if bias is not None and bias.strides != (4,):
+        bias = bias.copy()
+    c, work = empty((rows, cols)), (rows + 8) * depth * cols
+    n_tasks = count_tasks(work, PRODUCT_GRAIN)
+    if rows <= thin.MOST_ROWS and b.strides[0] == 4:
+        thin.by_dots.launch(n_tasks, in_c_order(a), b, c, bias)
+    elif rows <= thin.MOST_ROWS and b.strides[1] == 4:
+        thin.by_sums.launch(n_tasks, a, b, c, bias)
+    elif (work >= WORTH_SAMPLING or settings.forced) and sparse.pays(a, cols):
+        sparse.sparse_product(n_tasks, a, b, c, bias)
+    else:
+        dense.dense_product.launch(n_tasks, a, b, c, bias)
+    return c
+
+
+def batched(a: Array, b: Array) -> Array:
+    """a @ b in C order, for float32 arrays whose batch axes broadcast and that are not empty."""
+    if a.ndim == b.ndim == 2:
+        return product(a, b)
+    if PLATFORM_BLAS and not settings.forced:
+        return _platform_product(a, b, None)
+    batch = a.shape[:-2]
+    if b.shape[:-2] != batch:
+        batch = np.broadcast_shapes(batch, b.shape[:-2])
+        a, b = np.broadcast_to(a, batch + a.shape[-2:]), np.broadcast_to(b, batch + b.shape[-2:])
+    c, two_axes = empty((*batch, a.shape[-2], b.shape[-1])), (math.prod(batch[:-1]), batch[-1])
+    stacks = [x.reshape(two_axes + x.shape[-2:]) for x in (a, b, c)]
+    dense.batched_product.launch(
+        count_tasks(c.size * (a.shape[-1] + 16), PRODUCT_GRAIN), *stacks, None
+    )
+    return c
+
+
+@np.errstate(all="ignore")
+def _platform_product(a: Array, b: Array, bias: Array | None) -> Array:
+    c: Array = a @ b
+    if bias is not None:
+        c += bias
+    return c

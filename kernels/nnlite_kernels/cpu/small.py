@@ -1,0 +1,72 @@
+"""NumPy forms of the commonest ops, for work too small to pay for a compiler.
+
+A definition costs several nodes on the tape, and these cost one. Their products are also below the
+size at which a BLAS wakes its own threads, which would fight ours.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnlite_kernels import Array, Result
+
+#: An array with fewer elements than this is small. Parameters may have twice as many.
+SIZE = 2048
+
+_quiet = np.errstate(all="ignore")  # infinity and NaN are ordinary results
+_ZERO = np.zeros((), np.float32)
+
+
+@_quiet
+def linear(x: Array, weight: Array, bias: Array | None) -> Result:
+    y = x.dot(weight.T)
+    if bias is not None:
+        y += bias
+
+    @_quiet
+    def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
+        return (
+            grad.dot(weight) if needs[0] else None,
+            grad.T.dot(x) if needs[1] else None,
+            np.add.reduce(grad) if needs[2] else None,
+        )
+
+    return y, backward
+
+
+def relu(x: Array) -> Result:
+    return np.maximum(x, _ZERO), lambda needs, grad: [np.where(x <= _ZERO, _ZERO, grad)]
+
+
+def tanh(x: Array) -> Result:
+    y = np.tanh(x)
+    return y, _quiet(lambda needs, grad: [grad * (1 - y * y)])
+
+
+@_quiet
+def mse_loss(x: Array, target: Array, share: float) -> Result:
+    """`share` times the sum of squared errors."""
+    error = x - target
+
+    @_quiet
+    def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
+        slope = error * (2 * share * grad.item())
+        return slope if needs[0] else None, -slope if needs[1] else None
+
+    return np.vdot(error, error) * share, backward
+
+
+@_quiet
+def cross_entropy(logits: Array, labels: Array, share: float) -> Result:
+    """`share` times the sum of the losses, when every label counts and counts the same."""
+    shifted, picked = logits - logits.max(1, keepdims=True), (np.arange(len(labels)), labels)
+    powers = np.exp(shifted)
+    totals = powers.sum(1, keepdims=True)
+
+    @_quiet
+    def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
+        slope = powers / totals
+        slope[picked] -= 1
+        return slope * (share * grad.item()), None, None
+
+    return (np.log(totals[:, 0]) - shifted[picked]).sum() * share, backward

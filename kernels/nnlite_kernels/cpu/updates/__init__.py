@@ -1,0 +1,1 @@
+"""Optimizer steps: `sweep` is the loop, and `rules` has each optimizer."""

@@ -1,0 +1,100 @@
+"""`linear` and `matmul`, on each technique for the product."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nnlite
+import nnlite.nn.functional as F
+from nnlite_kernels.cpu import products
+from tests.kernels.harness import arrays, compare, lay_out, task_counts
+from tests.support import examples
+
+sizes = st.integers(1, 40) | st.integers(41, 300)
+zeros = st.sampled_from([0.0, 0.7, 0.97])
+
+
+def normal(*shape, zeros=0.0):
+    rng = np.random.default_rng(shape)
+    return np.float32(rng.standard_normal(shape) * (rng.random(shape) >= zeros))
+
+
+@examples(80)
+@given(st.data(), sizes, sizes, sizes, zeros, st.booleans(), task_counts)
+def test_linear(data, rows, inputs, outputs, zeros, biased, tasks):
+    x = data.draw(arrays((rows, inputs), zeros=zeros))
+    weight = data.draw(arrays((outputs, inputs)))
+    bias = data.draw(arrays((outputs,))) if biased else None
+    compare(F.linear, x, weight, bias, tasks=tasks, floor=1)
+
+
+@examples(20)
+@given(st.data(), st.lists(st.integers(1, 5), max_size=3), st.booleans())
+def test_linear_over_any_leading_axes(data, leading, forced):
+    inputs = [data.draw(arrays(shape)) for shape in [(*leading, 7), (5, 7), (5,)]]
+    compare(F.linear, *inputs, forced=forced, floor=1)
+
+
+@examples(40)
+@given(st.data(), st.lists(st.integers(1, 4), max_size=3), st.tuples(*[st.integers(1, 70)] * 3))
+def test_matmul_broadcasts(data, batch, shape):
+    def operand(*matrix):
+        axes = [data.draw(st.sampled_from([size, 1])) for size in batch]
+        return data.draw(arrays((*axes[data.draw(st.integers(0, len(axes))) :], *matrix)))
+
+    a, b = operand(*shape[:2]), operand(*shape[1:])
+    compare(nnlite.matmul, a, b, tasks=data.draw(task_counts), floor=1)
+
+
+@pytest.mark.parametrize("tasks", [1, 3, 16])
+@pytest.mark.parametrize(
+    ("shape", "zeros", "technique"),
+    [
+        ((601, 530, 141), 0, "dense_product"),
+        ((601, 230, 333), 0.9, "_sparse_product"),
+        ((3, 530, 141), 0, "by_dots"),
+        ((3, 530, 141), 0, "by_sums"),
+    ],
+)
+def test_each_technique_over_several_blocks(shape, zeros, technique, tasks):
+    rows, inputs, outputs = shape
+    operands = normal(rows, inputs, zeros=zeros), normal(outputs, inputs), normal(outputs)
+    assert technique in compare(F.linear, *map(lay_out, operands), tasks=tasks)
+
+
+def test_skipping_zeros_in_both_gradients():
+    def layer(x, weight):
+        nnlite.manual_seed(0)
+        return F.dropout(F.linear(x, weight), 0.9)
+
+    assert "_sparse_product" in compare(layer, normal(70, 250), normal(110, 250))
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize("rows", [1, 20])
+@pytest.mark.parametrize("operand", [0, 1])
+def test_skipped_zeros_hide_no_nan(operand, rows, poison):
+    inputs = normal(rows, 150, zeros=0.95), normal(256, 150)
+    inputs[0][:, 77] = 0
+    inputs[operand][-1, 77] = poison
+    assert ("_sparse_product" in compare(F.linear, *inputs)) == (rows > 1)
+
+
+@pytest.mark.parametrize(("rows", "zeros"), [(1, 0), (8, 0), (8, 0.8)])
+def test_a_long_sum_of_like_terms_stays_accurate(rows, zeros):
+    x, weight = abs(normal(rows, 40_000, zeros=zeros)), abs(normal(128, 40_000))
+    compare(F.linear, x, weight, frozen=(0, 1))
+
+
+def test_the_platform_blas_takes_the_product_on_apple(monkeypatch):
+    monkeypatch.setattr(products, "PLATFORM_BLAS", True)
+    launched = compare(F.linear, normal(50, 60), normal(70, 60), normal(70), forced=False)
+    launched |= compare(nnlite.matmul, normal(2, 50, 60), normal(2, 60, 9), forced=False)
+    assert not any("product" in name for name in launched)
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 4), (2, 0, 4), (2, 3, 0)])
+def test_empty_operands(shape):
+    rows, inputs, outputs = shape
+    compare(F.linear, normal(rows, inputs), normal(outputs, inputs), normal(outputs), forced=False)
