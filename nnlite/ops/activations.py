@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -55,6 +56,60 @@ def _sigmoid(x: Tensor) -> Tensor:
 def sigmoid(input: Operand) -> Tensor:
     """1 / (1 + e⁻ˣ)."""
     return _sigmoid(floating("sigmoid", input))
+
+
+@fused
+def _gelu(x: Tensor, *, approximate: str) -> Tensor:
+    if approximate == "tanh":
+        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * (1 + (x / math.sqrt(2)).erf())
+
+
+def gelu(input: Operand, approximate: str = "none") -> Tensor:
+    """x·Φ(x), where Φ is the normal distribution function, or its approximation by "tanh"."""
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f"gelu: got approximate={approximate!r}, expected 'none' or 'tanh'")
+    return _gelu(floating("gelu", input), approximate=approximate)
+
+
+@fused
+def _silu(x: Tensor) -> Tensor:
+    return x * sigmoid(x)
+
+
+def silu(input: Operand, inplace: bool = False) -> Tensor:
+    """x·sigmoid(x), also known as swish."""
+    return _silu(floating("silu", input))
+
+
+@fused
+def _elu(x: Tensor, *, alpha: float) -> Tensor:
+    # The branch that is not taken must stay finite too, or its gradient would be 0·∞.
+    return where(x > 0, x, alpha * where(x > 0, 0, x).expm1())
+
+
+def elu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """x above 0, and alpha·(eˣ − 1) elsewhere."""
+    return _elu(floating("elu", input), alpha=float(alpha))
+
+
+@fused
+def _softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
+    linear = beta * x > threshold
+    return where(linear, x, where(linear, 0, beta * x).exp().log1p() / beta)
+
+
+def softplus(input: Operand, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """log(1 + exp(beta·x)) / beta, a smooth ReLU. It is x itself once beta·x > threshold."""
+    if beta == 0:
+        raise ValueError("softplus: got beta=0, expected another number")
+    return _softplus(floating("softplus", input), beta=float(beta), threshold=float(threshold))
+
+
+def logsigmoid(input: Operand) -> Tensor:
+    """log(sigmoid(x)), which stays finite where the sigmoid would round to 0."""
+    # Past this threshold the two branches agree to the last digit of a float64.
+    return -softplus(-floating("logsigmoid", input), threshold=40)
 
 
 def _below_zero(x: Tensor, dim: int) -> Tensor:

@@ -1,0 +1,121 @@
+"""Normalisation: subtract a mean, divide by a standard deviation, then scale and shift."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from nnlite.core.grad_mode import no_grad
+from nnlite.ops.operands import Dims, Shape, TensorLike, alike, floating, is_tensor, sizes
+from nnlite.ops.recording import fused
+
+if TYPE_CHECKING:
+    from nnlite.core.tensor import Tensor
+
+
+def _normalize(
+    x: Tensor, mean: Tensor, var: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    y = (x - mean) * (var + eps).rsqrt()
+    y = y if weight is None else y * weight
+    return y if bias is None else y + bias
+
+
+@fused
+def _layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float) -> Tensor:
+    mean, var = x.mean(-1, keepdim=True), x.var(-1, correction=0, keepdim=True)
+    return _normalize(x, mean, var, weight, bias, eps)
+
+
+def layer_norm(
+    input: TensorLike,
+    normalized_shape: Dims,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Give each sample mean 0 and variance 1 over its last axes, which have `normalized_shape`."""
+    x, w, b = alike("layer_norm", input, weight, bias)
+    shape = sizes("layer_norm", [normalized_shape])
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(
+            f"layer_norm: got an input of shape {x.shape}, expected one that ends in {shape}"
+        )
+    _check_shapes("layer_norm", shape, weight=w, bias=b)
+    if len(shape) == 1:
+        return _layer_norm(x, w, b, eps=float(eps))
+    flat = [None if t is None else t.flatten(-len(shape)) for t in (w, b)]
+    return _layer_norm(x.flatten(-len(shape)), *flat, eps=float(eps)).reshape(x.shape)
+
+
+@fused
+def _batch_norm_eval(
+    x: Tensor, mean: Tensor, var: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
+) -> Tensor:
+    return _normalize(x.movedim(1, -1), mean, var, weight, bias, eps).movedim(-1, 1)
+
+
+@fused
+def _batch_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Also returns each channel's mean and variance, off the tape, for the running statistics."""
+    mean, var = x.mean((0, 2, 3)), x.var((0, 2, 3), correction=0)
+    y = _normalize(x.movedim(1, -1), mean, var, weight, bias, eps).movedim(-1, 1)
+    return y, mean.detach(), var.detach()
+
+
+def batch_norm(
+    input: TensorLike,
+    running_mean: TensorLike | None,
+    running_var: TensorLike | None,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Give each channel of (N, C, ...) mean 0 and variance 1.
+
+    Training uses the batch's own statistics, and moves the running ones toward them, in place, by
+    the fraction `momentum`. Evaluation uses the running ones.
+    """
+    op = "batch_norm"
+    x, mean, var, w, b = alike(op, input, running_mean, running_var, weight, bias)
+    if x.ndim < 2:
+        raise ValueError(f"{op}: got an input of shape {x.shape}, expected (N, C, ...)")
+    _check_shapes(op, x.shape[1:2], running_mean=mean, running_var=var, weight=w, bias=b)
+    if (mean is None) != (var is None) or (mean is None and not training):
+        raise ValueError(
+            f"{op}: got None for a running statistic, expected both, or neither in training"
+        )
+    count = x.shape[0] * math.prod(x.shape[2:])
+    if training and count == 1:
+        raise ValueError(
+            f"{op}: got an input of shape {x.shape}, expected more than 1 value per channel in "
+            "training. Call eval(), or drop a last batch of one with drop_last=True"
+        )
+    images = x if x.ndim == 4 else x.reshape(*x.shape[:2], 1, math.prod(x.shape[2:]))
+    if training:
+        y, batch_mean, batch_var = _batch_norm(images, w, b, eps=float(eps))
+        if mean is not None and count:
+            _move_toward(running_mean, batch_mean, momentum)
+            _move_toward(running_var, batch_var.detach() * (count / (count - 1)), momentum)
+    else:
+        # Copies, because a training step may move the originals before the backward pass.
+        y = _batch_norm_eval(
+            images, mean.detach().clone(), var.detach().clone(), w, b, eps=float(eps)
+        )
+    return y if x.ndim == 4 else y.reshape(x.shape)
+
+
+@no_grad()
+def _move_toward(running: TensorLike | None, value: Tensor, momentum: float) -> None:
+    average = floating("batch_norm", running)
+    average.copy_((1 - momentum) * average + momentum * value)
+
+
+def _check_shapes(op: str, expected: Shape, **given: Tensor | None) -> None:
+    for what, x in given.items():
+        if is_tensor(x) and x.shape != expected:
+            raise ValueError(f"{op}: got a {what} of shape {x.shape}, expected {expected}")
