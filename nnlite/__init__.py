@@ -158,6 +158,7 @@ from nnlite.ops.shapes import (
     unflatten,
     unsqueeze,
 )
+from nnlite_kernels.cpu import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 
@@ -238,6 +239,7 @@ __all__ = [
     "gather",
     "ge",
     "get_default_dtype",
+    "get_num_threads",
     "gt",
     "index_select",
     "inf",
@@ -315,6 +317,7 @@ __all__ = [
     "scatter_add",
     "set_default_dtype",
     "set_grad_enabled",
+    "set_num_threads",
     "sigmoid",
     "sign",
     "sin",

@@ -105,6 +105,10 @@ def from_numpy(array: Array, /) -> Tensor:
     """A tensor that shares the array's memory."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: got {type(array).__name__}, expected a NumPy array")
+    if not array.flags.aligned:
+        raise ValueError(
+            "from_numpy: got an unaligned array, which cannot be shared. Copy it first"
+        )
     return read("from_numpy", array)
 
 

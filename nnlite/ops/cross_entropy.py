@@ -123,6 +123,8 @@ def _scores(
         )
     if w is not None and w.shape != classes:
         raise ValueError(f"{op}: got a weight of shape {w.shape}, expected {classes}")
+    if w is not None and w.requires_grad:
+        raise ValueError(f"{op}: got class weights that need a gradient, expected constants")
     return x, w
 
 

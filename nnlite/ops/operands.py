@@ -40,7 +40,10 @@ def read(op: str, x: object) -> Tensor:
         raise TypeError(f"{op}: got {type(x).__name__}, expected a tensor or an array")
     array: Any = np.asarray(x) if isinstance(x, np.ndarray) else x
     dtypes.checked(op, array.dtype)
-    return wrap(array)
+    # Kernels count strides in whole elements, which a field of a packed record does not have.
+    return wrap(
+        array.copy() if isinstance(array, np.ndarray) and not array.flags.aligned else array
+    )
 
 
 def floating(op: str, x: object) -> Tensor:

@@ -1,0 +1,261 @@
+import gc
+import threading
+import tracemalloc
+import weakref
+
+import numpy as np
+import pytest
+
+import nnlite
+from nnlite import nn
+from nnlite.autograd import grad
+from nnlite.nn import functional as F
+
+
+def leaf(values):
+    return nnlite.tensor(values, dtype=nnlite.float64, requires_grad=True)
+
+
+def test_a_value_used_twice_gets_both_gradients():
+    x = leaf(3.0)
+    y = x * x
+    (y * y + y).backward()
+    assert x.grad.item() == 4 * 3**3 + 2 * 3
+
+
+def test_gradients_add_up_over_backward_passes():
+    x = leaf([1.0, 2.0])
+    (2 * x).sum().backward()
+    seen = x.grad
+    (3 * x).sum().backward()
+    assert x.grad is seen and seen.tolist() == [5, 5]
+
+
+def test_broadcasting_is_undone():
+    a, b = leaf([[1], [2], [3]]), leaf([[10, 20]])
+    (a * b).sum().backward()
+    assert (a.grad.tolist(), b.grad.tolist()) == ([[30], [30], [30]], [[6, 6]])
+
+
+def test_third_derivative():
+    x = leaf(2.0)
+    y = x**4
+    for _ in range(3):
+        (y,) = grad(y, x, create_graph=True)
+    assert y.item() == 48
+
+
+def test_a_second_backward_needs_retain_graph():
+    x = leaf(2.0)
+    y = x * x
+    y.backward(retain_graph=True)
+    y.backward()
+    assert x.grad.item() == 8
+    with pytest.raises(RuntimeError, match=r"freed what mul had saved.*retain_graph"):
+        y.backward()
+    assert x.grad.item() == 8
+
+
+def step_with_sgd(w):
+    w.grad = nnlite.tensor([[-5.0]], dtype=w.dtype)
+    nnlite.optim.SGD([w], lr=1).step()
+
+
+def load_into(w):
+    holder = nn.Module()
+    holder.w = nn.Parameter(w)
+    holder.load_state_dict({"w": np.array([[7.0]])})
+
+
+EDITS = {
+    "fill_": lambda w: w.fill_(7),
+    "item": lambda w: w.__setitem__(0, 7),
+    "+=": lambda w: w.__iadd__(5),
+    "slice": lambda w: w[:1].fill_(7),
+    "reshape": lambda w: w.view(1, 1).T.fill_(7),
+    "split": lambda w: w.split(1)[0].fill_(7),
+    "detach": lambda w: w.detach().fill_(7),
+    "data": lambda w: w.data.fill_(7),
+    "data =": lambda w: setattr(w, "data", np.array([[7.0]])),
+    "init": lambda w: nn.init.constant_(w, 7),
+    "optimizer": step_with_sgd,
+    "load_state_dict": load_into,
+}
+
+
+@pytest.mark.parametrize(
+    "op", [lambda w: w * w, lambda w: F.linear(w, w)], ids=["primitive", "fused"]
+)
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_value_changed_before_backward_is_an_error(edit, op):
+    w = leaf([[2.0]])
+    y = op(w).sum()
+    with nnlite.no_grad():
+        EDITS[edit](w)
+    assert w.item() == 7
+    with pytest.raises(RuntimeError, match="changed in place"):
+        y.backward()
+
+
+def test_a_value_that_backward_does_not_read_may_change():
+    w = leaf([2.0])
+    y = (w * 3 + w).sum()
+    w.data.fill_(7)
+    y.backward()
+    assert w.grad.item() == 4
+
+
+@pytest.mark.parametrize("op", [nnlite.tanh, nnlite.sigmoid, nnlite.relu, lambda x: x.softmax(1)])
+def test_editing_a_result_leaves_its_gradient_right(op):
+    x = nnlite.randn(80, 80, requires_grad=True)
+    upstream = nnlite.randn(80, 80)
+    (expected,) = grad(op(x), x, upstream)
+    y = op(x)
+    y.data.fill_(-3)
+    np.testing.assert_allclose(grad(y, x, upstream)[0], expected, atol=1e-5)
+
+
+def test_editing_an_index_afterwards_leaves_the_gradient_right():
+    x, index = leaf([1, 2, 3]), nnlite.tensor([2, 2])
+    y = x[index].sum() + x.gather(0, index).sum() + x.index_select(0, index).sum()
+    index.zero_()
+    y.backward()
+    assert x.grad.tolist() == [0, 0, 6]
+
+
+def test_no_two_gradients_share_memory():
+    a, b, c, upstream = leaf([1, 2]), leaf([3, 4]), leaf([[5, 6]]), nnlite.ones(2).double()
+    middle = a + b
+    middle.retain_grad()
+    (middle + c.view(2)).backward(upstream)
+    a.grad.zero_()
+    c.grad.mul_(5)
+    assert b.grad.tolist() == middle.grad.tolist() == upstream.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("backward", [True, False])
+def test_a_deep_graph(backward):
+    x = leaf(0.0)
+    y, one = x, nnlite.ones(()).double()
+    for _ in range(100_000):
+        y = y + one
+    if backward:
+        y.backward()
+        assert x.grad.item() == 1
+    last = weakref.ref(y.grad_fn)
+    del y
+    assert last() is None
+
+
+def test_memory_is_flat_without_the_cycle_collector():
+    model = nn.Sequential(nn.Linear(20, 30), nn.Tanh(), nn.Dropout(), nn.Linear(30, 4))
+    optimizer = nnlite.optim.Adam(model.parameters())
+    x, y = nnlite.randn(200, 20), nnlite.randint(4, (200,))
+
+    def train(steps):
+        for _ in range(steps):
+            optimizer.zero_grad()
+            logits = model(x).exp().log()
+            logits.retain_grad()
+            F.cross_entropy(logits, y).backward(retain_graph=True)
+            optimizer.step()
+        return tracemalloc.get_traced_memory()[0]
+
+    train(2)
+    gc.collect()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        before, after = train(200), train(200)
+        assert gc.collect() == 0
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    # Python's own free lists take a while to fill. A leak of the logits alone would be 640 kB.
+    assert after - before < 150_000
+
+
+def test_grad_visits_only_what_leads_to_its_inputs():
+    x, w = leaf(2.0), leaf(5.0)
+    side, middle = w * w, x * x
+    assert [g.item() for g in grad(middle * side, [middle, x])] == [25, 100]
+    side.backward()
+    assert x.grad is None and w.grad.item() == 10
+
+
+def test_unused_inputs():
+    x, unused = leaf(2.0), leaf([1.0])
+    with pytest.raises(RuntimeError, match="do not depend on input 1"):
+        grad(x * x, [x, unused])
+    assert grad(x * x, [x, unused], allow_unused=True)[1] is None
+    assert grad(x * x, [x, unused], materialize_grads=True)[1].tolist() == [0]
+
+
+def test_backward_into_chosen_inputs():
+    a, b = leaf(2.0), leaf(3.0)
+    (a * b).backward(inputs=[a, a])
+    assert a.grad.item() == 3 and b.grad is None
+
+
+def test_second_derivatives_of_a_kernel_whose_inputs_depend_on_each_other():
+    def penalty(linear):
+        w = leaf([[1, 2], [3, 5]])
+        (slope,) = grad(linear(w * w, w).square().sum(), w, create_graph=True)
+        return grad(slope.sum(), w)[0].tolist()
+
+    assert penalty(F.linear) == penalty(lambda x, w: (x[:, None] * w).sum(-1))
+
+
+def test_hooks_see_the_whole_gradient_and_may_replace_it():
+    x, seen = leaf(1.0), []
+    y = x * 2
+    y.register_hook(lambda g: seen.append(g.item()))
+    with x.register_hook(lambda g: g * 10):
+        (y + y).backward(retain_graph=True)
+    (y + y).backward()
+    assert seen == [2, 2] and x.grad.item() == 44
+
+
+@pytest.mark.parametrize(
+    ("run", "error", "message"),
+    [
+        (lambda: leaf([1, 2]).backward(), ValueError, r"shape \(2,\), expected a single number"),
+        (lambda: leaf([1, 2]).backward(np.ones(3)), ValueError, r"shape \(3,\), expected \(2,\)"),
+        (lambda: nnlite.ones(()).backward(), RuntimeError, "not on the tape"),
+        (lambda: grad(leaf(1.0), nnlite.ones(())), RuntimeError, "input 0 does not have"),
+        (lambda: nnlite.tensor([1], requires_grad=True), TypeError, "int64, expected a float"),
+    ],
+)
+def test_errors(run, error, message):
+    with pytest.raises(error, match=message):
+        run()
+
+
+def test_grad_mode_nests_and_survives_errors():
+    x = leaf(1.0)
+    with pytest.raises(KeyError), nnlite.no_grad():
+        with nnlite.enable_grad():
+            assert (x * 2).requires_grad
+        assert not (x * 2).requires_grad
+        raise KeyError
+    with nnlite.set_grad_enabled(False):
+        assert not (x * 2).requires_grad
+    assert (x * 2).requires_grad
+
+
+def test_a_decorated_generator_leaves_its_caller_recording():
+    @nnlite.no_grad()
+    def modes():
+        yield nnlite.is_grad_enabled()
+        yield nnlite.is_grad_enabled()
+
+    assert [(inner, nnlite.is_grad_enabled()) for inner in modes()] == [(False, True)] * 2
+
+
+def test_grad_mode_belongs_to_its_thread():
+    seen = []
+    with nnlite.no_grad():
+        thread = threading.Thread(target=lambda: seen.append(nnlite.is_grad_enabled()))
+        thread.start()
+        thread.join()
+    assert seen == [True]
