@@ -55,8 +55,8 @@ def grad(
     for i, x in enumerate(wanted):
         if not x.requires_grad:
             raise RuntimeError(f"grad: input {i} does not have requires_grad=True")
-    totals = tape.gradients(roots, _seeds(roots, grad_outputs), wanted, retain_graph, create_graph)
-    found = [totals.get(tape.origin(x)) for x in wanted]
+    walk = tape.BackwardPass(roots, _seeds(roots, grad_outputs), wanted, retain_graph, create_graph)
+    found = list(map(walk.finish().gradient, wanted))
     for i, x in enumerate(wanted):
         if found[i] is None and materialize_grads:
             found[i] = zeros_like(x, requires_grad=create_graph)

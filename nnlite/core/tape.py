@@ -11,8 +11,8 @@ each one only after everything that used its result, when its gradient is comple
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from operator import attrgetter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from heapq import heappop, heappush
 from typing import TYPE_CHECKING, TypeAlias
 
 from nnlite.core.grad_mode import mode
@@ -21,10 +21,11 @@ if TYPE_CHECKING:
     from nnlite.core.dtypes import DType
     from nnlite.core.tensor import Tensor
 
-#: Where a tensor came from: the nth result of a node, or (tensor, 0) for a leaf.
-Origin: TypeAlias = "tuple[Node | Tensor, int]"
-#: An input as its op saw it. The shape and dtype are the ones that its gradient must have.
-Edge: TypeAlias = "tuple[Origin, tuple[int, ...], DType]"
+#: Where a tensor came from: the node that made it, or, for a leaf, the tensor itself.
+Source: TypeAlias = "Node | Tensor"
+#: An input as its op saw it: its source, which of that source's results it was, and the shape and
+#: dtype that its gradient must have.
+Edge: TypeAlias = "tuple[Source, int, tuple[int, ...], DType]"
 Grads: TypeAlias = "Sequence[Tensor | None]"
 #: backward(needs, *gradients of the results) gives one gradient, or None, for each input.
 Backward: TypeAlias = "Callable[..., Grads]"
@@ -53,16 +54,18 @@ class Node:
     ) -> None:
         self.name = name
         self.born = next(_clock)
-        self.result_count = len(results)
-        self.edges = [_edge(x) if x is not None and x._requires_grad else None for x in inputs]
         self.backward: Backward | None = backward
-        self.saved = [(x, x.array, x._version[0]) for x in saved if x is not None]
         self.fresh = fresh
-        for index, result in enumerate(results):
+        self.edges = list(map(_edge, inputs))
+        self.saved = [(x, x.array, x._version[0]) for x in saved if x is not None]
+        self.result_count = 0
+        for result in results:
             if result.array.dtype.kind == "f":
-                result.grad_fn, result._result_index, result._requires_grad = self, index, True
+                result.grad_fn, result._requires_grad = self, True
+                result._result_index = self.result_count
+            self.result_count += 1
 
-    def run(self, needs: Sequence[bool], grads: Grads) -> Grads:
+    def run(self, needs: Sequence[bool], grads: Grads, retain: bool) -> Grads:
         """Turn the gradients of this op's results into those of its inputs."""
         if self.backward is None:
             raise RuntimeError(
@@ -76,97 +79,136 @@ class Node:
                     f"backward: {self.name} needs a tensor of shape {array.shape} that was changed "
                     "in place after the forward pass. Call backward first, or change a clone()"
                 )
-        return self.backward(needs, *grads)
-
-    def free(self) -> None:
-        """Let go of the saved values. An op that saved none can run again, as in PyTorch."""
-        if self.saved:
+        found = self.backward(needs, *grads)
+        if self.saved and not retain:  # An op that saved nothing can run again, as in PyTorch.
             self.backward, self.saved = None, []
+        return found
 
     def __repr__(self) -> str:
         return f"<{self.name}>"
 
 
-def origin(tensor: Tensor) -> Origin:
-    return (tensor, 0) if tensor.grad_fn is None else (tensor.grad_fn, tensor._result_index)
+def _edge(x: Tensor | None) -> Edge | None:
+    """The way back to an input, or None if it needs no gradient."""
+    if x is None or not x._requires_grad:
+        return None
+    array = x.array
+    return x if x.grad_fn is None else x.grad_fn, x._result_index, array.shape, array.dtype
 
 
-def _edge(tensor: Tensor) -> Edge:
-    return origin(tensor), tensor.array.shape, tensor.array.dtype
+def source_of(x: Tensor) -> Source:
+    return x if x.grad_fn is None else x.grad_fn
 
 
-def walk(
-    totals: dict[Origin, Tensor],
-    wanted: Collection[Origin] | None,
-    retain_graph: bool,
-) -> Iterator[tuple[Node, Grads, Grads]]:
-    """The backward pass. Yields each op with the gradients that came in and those that went out.
+class BackwardPass:
+    """One walk from `roots`, whose gradients are `grads`, to `inputs`, or else to every leaf."""
 
-    `totals` starts with the gradients of the roots. It ends with those of the `wanted` origins,
-    or of every leaf if `wanted` is None.
-    """
-    nodes = _oldest_first(totals)
-    useful = None if wanted is None else _leading_to(wanted, nodes)
-    for node in reversed(nodes):
-        if node._hooks:
-            _run_hooks(node, totals)
-        incoming = []
-        for index in range(node.result_count):
-            keep = wanted is not None and (node, index) in wanted
-            incoming.append(totals.get((node, index)) if keep else totals.pop((node, index), None))
-        needs = [edge is not None and (useful is None or edge[0] in useful) for edge in node.edges]
-        if not any(needs) or all(grad is None for grad in incoming):
-            continue
-        outgoing = node.run(needs, incoming)
-        for edge, need, grad in zip(node.edges, needs, outgoing, strict=True):
-            if need and edge is not None and grad is not None:
-                _add_to_total(totals, edge, grad, node.name, node.fresh)
-        if not retain_graph:
-            node.free()
-        yield node, incoming, outgoing
-    for source, _ in list(totals):
-        if source._hooks and not isinstance(source, Node):
-            _run_hooks(source, totals)
+    def __init__(
+        self,
+        roots: Sequence[Tensor],
+        grads: Grads,
+        inputs: Sequence[Tensor] | None = None,
+        retain_graph: bool | None = None,
+        create_graph: bool = False,
+    ) -> None:
+        self.roots, self.grads, self.create_graph = roots, grads, create_graph
+        self.retain_graph = create_graph if retain_graph is None else retain_graph
+        self.wanted = set() if inputs is None else set(map(source_of, inputs))
+        self.useful = None if inputs is None else _leading_to(self.wanted, roots)
+        #: The gradient that each result of each source has received so far.
+        self.totals: dict[Source, list[Tensor | None]] = {}
+        self.leaves: list[Tensor] = []
+        self.youngest_first: list[tuple[int, Node]] = []
+
+    def finish(self) -> BackwardPass:
+        """Run all the steps."""
+        # Derivatives are made of ops, so recording them is all that a second derivative takes.
+        was_recording, mode.recording = mode.recording, self.create_graph
+        try:
+            for _ in self.steps():
+                pass
+        finally:
+            mode.recording = was_recording
+        return self
+
+    def steps(self) -> Iterator[tuple[Node, Grads, Grads]]:
+        """Yield each op, with the gradients that came in and those that went out."""
+        totals, useful = self.totals, self.useful
+        for root, grad in zip(self.roots, self.grads, strict=True):
+            self._send(*_seed(root, grad), None)
+        while self.youngest_first:
+            _, node = heappop(self.youngest_first)
+            incoming = totals[node] if node in self.wanted else totals.pop(node)
+            if node._hooks:
+                _run_hooks(node._hooks, incoming)
+            needs = [e is not None and (useful is None or e[0] in useful) for e in node.edges]
+            if True not in needs:
+                continue
+            outgoing = node.run(needs, incoming, self.retain_graph)
+            for i, edge in enumerate(node.edges):
+                if edge is not None and needs[i] and (grad := outgoing[i]) is not None:
+                    self._send(edge, grad, node)
+            yield node, incoming, outgoing
+        for leaf in self.leaves:
+            if leaf._hooks:
+                _run_hooks(leaf._hooks, totals[leaf])
+
+    def _send(self, edge: Edge, grad: Tensor, sender: Node | None) -> None:
+        """Pass a gradient back. A tensor that was used several times gets the sum over its uses."""
+        source, index, shape, dtype = edge
+        if grad.array.shape != shape:
+            grad = _unbroadcast(grad, shape, sender.name if sender else "backward")
+        if grad.array.dtype != dtype:
+            grad = grad.to(dtype)
+        if source in self.totals:
+            totals = self.totals[source]
+        elif isinstance(source, Node):
+            totals = self.totals[source] = [None] * source.result_count
+            heappush(self.youngest_first, (-source.born, source))
+        else:
+            totals = self.totals[source] = [None]
+            self.leaves.append(source)
+            # Users edit .grad in place, so a leaf's gradient must not share memory with another.
+            if sender is None or not sender.fresh:
+                grad = grad.clone() if grad.is_contiguous() else grad.contiguous()
+        earlier = totals[index]
+        totals[index] = grad if earlier is None else earlier + grad
+
+    def gradient(self, x: Tensor) -> Tensor | None:
+        """The gradient that reached a leaf or one of the `inputs`."""
+        totals = self.totals.get(x if x.grad_fn is None else x.grad_fn)
+        return None if totals is None else totals[x._result_index]
 
 
-def _oldest_first(roots: Iterable[Origin]) -> list[Node]:
-    """Every node behind the roots. A loop, since a graph may be deeper than Python's stack."""
-    found: set[Node] = set()
-    stack = [source for source, _ in roots]
-    while stack:
-        node = stack.pop()
-        if isinstance(node, Node) and node not in found:
-            found.add(node)
-            for edge in node.edges:
-                if edge is not None:
-                    stack.append(edge[0][0])
-    return sorted(found, key=attrgetter("born"))
-
-
-def _leading_to(wanted: Collection[Origin], nodes: list[Node]) -> set[Origin]:
-    """The wanted origins and all that were computed from them. No other gradient matters."""
-    useful = set(wanted)
-    for node in nodes:
-        if any(edge is not None and edge[0] in useful for edge in node.edges):
-            useful.update((node, index) for index in range(node.result_count))
-    return useful
-
-
-def _add_to_total(
-    totals: dict[Origin, Tensor], edge: Edge, grad: Tensor, op: str, fresh: bool
+def backward(
+    roots: Sequence[Tensor],
+    grads: Grads,
+    inputs: Sequence[Tensor] | None,
+    retain_graph: bool | None,
+    create_graph: bool,
 ) -> None:
-    """A tensor that was used several times gets the sum of the gradients from each use."""
-    target, shape, dtype = edge
-    if grad.array.shape != shape:
-        grad = _unbroadcast(grad, shape, op)
-    if grad.array.dtype != dtype:
-        grad = grad.to(dtype)
-    if target in totals:
-        grad = totals[target] + grad
-    elif not fresh and not isinstance(target[0], Node):
-        # Users edit .grad in place, so a leaf's gradient must not share memory with another.
-        grad = grad.clone() if grad.is_contiguous() else grad.contiguous()
-    totals[target] = grad
+    """Add the gradient of the roots to the `.grad` of each input, or of every leaf."""
+    done = BackwardPass(roots, grads, inputs, retain_graph, create_graph).finish()
+    for x in done.leaves if inputs is None else dict.fromkeys(inputs):
+        if (grad := done.gradient(x)) is not None and not x.retains_grad:
+            x._accumulate(grad if x.grad_fn is None else grad.clone())
+
+
+def _seed(root: Tensor, grad: Tensor | None) -> tuple[Edge, Tensor]:
+    """Where a backward pass starts. A single number's own gradient is 1."""
+    if (edge := _edge(root)) is None:
+        raise RuntimeError(
+            "backward: this tensor is not on the tape. None of its inputs has "
+            "requires_grad=True, or it was detached or computed under no_grad()"
+        )
+    if grad is None and root.array.size != 1:
+        raise ValueError(
+            f"backward: got a result of shape {root.shape}, expected a single number. "
+            "Reduce it with sum() or mean(), or pass its gradient"
+        )
+    if grad is not None and grad.shape != root.shape:
+        raise ValueError(f"backward: got a gradient of shape {grad.shape}, expected {root.shape}")
+    return edge, root._one() if grad is None else grad
 
 
 def _unbroadcast(grad: Tensor, shape: tuple[int, ...], op: str) -> Tensor:
@@ -180,75 +222,25 @@ def _unbroadcast(grad: Tensor, shape: tuple[int, ...], op: str) -> Tensor:
     return (grad.sum(axes, keepdim=True) if axes else grad).reshape(shape)
 
 
-def _run_hooks(source: Node | Tensor, totals: dict[Origin, Tensor]) -> None:
-    for index, hook in list((source._hooks or {}).values()):
-        grad = totals.get((source, index))
-        if grad is not None and (replacement := hook(grad)) is not None:
+def _leading_to(wanted: set[Source], roots: Sequence[Tensor]) -> set[Source]:
+    """The wanted sources, and the nodes between them and the roots. No other gradient matters."""
+    feeders: dict[Node, list[Source]] = {}
+    stack = list(map(source_of, roots))
+    while stack:  # A loop, because a graph may be deeper than Python's stack.
+        node = stack.pop()
+        if isinstance(node, Node) and node not in feeders:
+            feeders[node] = [edge[0] for edge in node.edges if edge is not None]
+            stack += feeders[node]
+    useful = set(wanted)
+    for node in sorted(feeders, key=lambda node: node.born):
+        if not useful.isdisjoint(feeders[node]):
+            useful.add(node)
+    return useful
+
+
+def _run_hooks(hooks: dict[object, tuple[int, Hook]], grads: list[Tensor | None]) -> None:
+    for index, hook in list(hooks.values()):
+        if (grad := grads[index]) is not None and (replacement := hook(grad)) is not None:
             if replacement.shape != grad.shape:
                 raise ValueError(f"hook: returned shape {replacement.shape}, expected {grad.shape}")
-            totals[source, index] = replacement.to(grad.dtype).clone()
-
-
-def seed(roots: Sequence[Tensor], grads: Grads) -> dict[Origin, Tensor]:
-    """The totals that a backward pass starts from. A scalar's own gradient is 1."""
-    if len(roots) != len(grads):
-        raise ValueError(f"backward: got {len(grads)} gradients for {len(roots)} results")
-    totals: dict[Origin, Tensor] = {}
-    for root, grad in zip(roots, grads, strict=True):
-        if not root._requires_grad:
-            raise RuntimeError(
-                "backward: this tensor is not on the tape. None of its inputs has "
-                "requires_grad=True, or it was detached or computed under no_grad()"
-            )
-        if grad is None and root.array.size != 1:
-            raise ValueError(
-                f"backward: got a result of shape {root.shape}, expected a single number. "
-                "Reduce it with sum() or mean(), or pass its gradient"
-            )
-        if grad is not None and grad.shape != root.shape:
-            raise ValueError(
-                f"backward: got a gradient of shape {grad.shape}, expected {root.shape}"
-            )
-        start = root._one() if grad is None else grad
-        _add_to_total(totals, _edge(root), start, "backward", fresh=False)
-    return totals
-
-
-def gradients(
-    roots: Sequence[Tensor],
-    grads: Grads,
-    inputs: Sequence[Tensor] | None,
-    retain_graph: bool | None,
-    create_graph: bool,
-) -> dict[Origin, Tensor]:
-    """Run a whole backward pass, and return the gradient of each input, or of every leaf."""
-    wanted = None if inputs is None else {origin(x) for x in inputs}
-    retain_graph = create_graph if retain_graph is None else retain_graph
-    # Derivatives are made of ops, so recording them is all that a second derivative takes.
-    was_recording, mode.recording = mode.recording, create_graph
-    try:
-        totals = seed(roots, grads)
-        for _ in walk(totals, wanted, retain_graph):
-            pass
-        return totals
-    finally:
-        mode.recording = was_recording
-
-
-def backward(
-    roots: Sequence[Tensor],
-    grads: Grads,
-    inputs: Sequence[Tensor] | None,
-    retain_graph: bool | None,
-    create_graph: bool,
-) -> None:
-    """Add the gradient of the roots to the `.grad` of each input, or of every leaf."""
-    totals = gradients(roots, grads, inputs, retain_graph, create_graph)
-    if inputs is None:
-        for (leaf, _), grad in totals.items():
-            if not isinstance(leaf, Node):
-                leaf._accumulate(grad)
-    else:
-        for x in inputs:
-            if (total := totals.pop(origin(x), None)) is not None and not x.retains_grad:
-                x._accumulate(total if x.is_leaf else total.clone())
+            grads[index] = replacement.to(grad.dtype).clone()

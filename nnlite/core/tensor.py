@@ -180,9 +180,9 @@ class Tensor:
         """Call `hook(grad)` once this tensor's gradient is known. It may return a replacement."""
         if not self._requires_grad:
             raise RuntimeError("register_hook: got a tensor that does not need a gradient")
-        source, index = tape.origin(self)
+        source = tape.source_of(self)
         source._hooks = {} if source._hooks is None else source._hooks
-        return Handle(source._hooks, (index, hook))
+        return Handle(source._hooks, (self._result_index, hook))
 
     def retain_grad(self) -> None:
         """Fill in `.grad` for this tensor too, although it is not a leaf."""
@@ -210,7 +210,9 @@ class Tensor:
         self._grad = None if set_to_none or self._grad is None else self._grad.detach().zero_()
 
     def _one(self) -> Tensor:
-        return wrap(np.ones_like(self.array))
+        one = np.empty_like(self.array)
+        one.fill(1)
+        return wrap(one)
 
     # Conversions.
 

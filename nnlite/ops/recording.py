@@ -10,7 +10,9 @@ import numpy as np
 
 from nnlite.core import seam, tape
 from nnlite.core import tensor as _tensor  # Still loading at this point: used only at call time.
+from nnlite.core.device import Array
 from nnlite.core.grad_mode import enable_grad, mode
+from nnlite_kernels import Backward
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -62,28 +64,42 @@ def fused(definition: Function) -> Function:
 
     @functools.wraps(definition)
     def op(*inputs: Tensor | None, **options: Any) -> Tensor | tuple[Tensor, ...]:
-        found = seam.run_op(name, [None if x is None else x.array for x in inputs], options)
+        arrays, needs_gradient = [], False
+        for x in inputs:
+            arrays.append(None if x is None else x.array)
+            needs_gradient |= x is not None and x._requires_grad
+        found = seam.run_op(name, arrays, options)
         if found is None:
             return cast("Tensor", definition(*inputs, **options))
         value, kernel_backward = found
-        several = isinstance(value, tuple)
-        results = tuple(map(wrap, value)) if several else (wrap(value),)
-        if mode.recording and any(x is not None and x._requires_grad for x in inputs):
+        results = tuple(map(wrap, value)) if type(value) is tuple else (wrap(value),)
+        if needs_gradient and mode.recording:
             outputs = [(y.array, y._version) for y in results]
-
-            def backward(needs: Sequence[bool], *grads: Tensor | None) -> tape.Grads:
-                arrays = []
-                for grad, (output, version) in zip(grads, outputs, strict=True):
-                    # A kernel's backward is not on the tape, and may rely on an unedited result.
-                    if mode.recording or version[0]:
-                        return _replay(definition, inputs, options, needs, grads)
-                    arrays.append(np.zeros_like(output) if grad is None else grad.array)
-                return [None if g is None else wrap(g) for g in kernel_backward(needs, *arrays)]
-
-            tape.Node(name, results, inputs, backward, saved=inputs, fresh=True)
-        return results if several else results[0]
+            call = (kernel_backward, outputs, definition, inputs, options)
+            tape.Node(name, results, inputs, functools.partial(_backward, *call), inputs, True)
+        return results if type(value) is tuple else results[0]
 
     return cast(Function, op)
+
+
+def _backward(
+    kernel_backward: Backward,
+    outputs: list[tuple[Array, list[int]]],
+    definition: Callable[..., Any],
+    inputs: Sequence[Tensor | None],
+    options: dict[str, Any],
+    needs: Sequence[bool],
+    *grads: Tensor | None,
+) -> tape.Grads:
+    """The gradients of a fused op that a kernel ran."""
+    arrays = []
+    for i, grad in enumerate(grads):
+        output, edits = outputs[i]
+        # A kernel's backward is not on the tape, and may rely on an unedited result.
+        if mode.recording or edits[0]:
+            return _replay(definition, inputs, options, needs, grads)
+        arrays.append(np.zeros_like(output) if grad is None else grad.array)
+    return [None if g is None else wrap(g) for g in kernel_backward(needs, *arrays)]
 
 
 def _replay(
@@ -104,12 +120,11 @@ def _replay(
     results = value if isinstance(value, tuple) else (value,)
     used = [i for i, grad in enumerate(grads) if grad is not None and results[i].requires_grad]
     wanted = [x if need else None for x, need in zip(aliases, needs, strict=True)]
-    totals = tape.gradients(
+    done = tape.BackwardPass(
         [results[i] for i in used],
         [grads[i] for i in used],
         [x for x in wanted if x is not None],
-        retain_graph=None,
         create_graph=mode.recording,
-    )
-    found = [None if x is None else totals.get(tape.origin(x)) for x in wanted]
+    ).finish()
+    found = [None if x is None else done.gradient(x) for x in wanted]
     return [None if grad is None else grad.clone() for grad in found]

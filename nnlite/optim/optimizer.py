@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from nnlite.core import seam
-from nnlite.core.device import Array, is_array
+from nnlite.core.device import Array, device_of, is_array
 from nnlite.core.grad_mode import enable_grad
 from nnlite.core.tensor import Tensor
 from nnlite.ops.creation import full_like, tensor
@@ -100,55 +100,51 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients. `backward` adds to them, so call this before each one."""
-        for param in self._all_params():
-            param._clear_grad(set_to_none)
+        for group in self.param_groups:
+            for param in group["params"]:
+                param._clear_grad(set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. A closure is run first, for its loss."""
         loss = None if closure is None else enable_grad()(closure)()
         for group in self.param_groups:
-            alike = defaultdict(list)
-            for param in group["params"]:
-                if param._grad is not None:
-                    alike[type(param.array), param.array.dtype].append(param)
-            for params in alike.values():
-                self._step(params, group | {"lr": float(group["lr"])} if "lr" in group else group)
+            if type(group.get("lr", 0.0)) is not float:  # A scheduler may have set a NumPy float64.
+                group = group | {"lr": float(group["lr"])}
+            self._step([param for param in group["params"] if param._grad is not None], group)
         return loss
 
     def _step(self, params: list[Any], group: Group) -> None:
-        """Step parameters that share their options, device and dtype."""
-        initial = self.initial_state(group)
-        arrays = [param.array for param in params]
-        grads = [self._fitted(param, param._grad, "gradient") for param in params]
-        states = [self.state[param] if initial else {} for param in params]
+        """Step the parameters that share the first one's device and dtype, and then the others."""
+        if not params:
+            return
+        initial, first = self.initial_state(group), params[0].array
+        kind, dtype = type(first), first.dtype
+        stepped, others, arrays, grads, steps = [], [], [], [], []
         slots: dict[str, list[Array]] = {name: [] for name in initial}
-        for param, state in zip(params, states, strict=True):
-            for name, value in initial.items():
+        for param in params:
+            array = param.array
+            if type(array) is not kind or array.dtype != dtype:
+                others.append(param)
+                continue
+            state = self.state[param] if initial else {}
+            for name in initial:
                 if name not in state:
-                    state[name] = full_like(param, value)
-                slots[name].append(self._fitted(param, state[name], name))
-        steps = [state.get("step", 0) + 1 for state in states]
+                    state[name] = full_like(param, initial[name])
+                slots[name].append(_fitted(array, state[name], name))
+            arrays.append(array)
+            grads.append(_fitted(array, param._grad, "gradient"))
+            steps.append(state.get("step", 0) + 1)
+            stepped.append((param, state, steps[-1]))
         if not seam.run_update(self._kernel, arrays, grads, slots, steps, group):
             with np.errstate(all="ignore"):
                 for i, step in enumerate(steps):
                     self.update(
                         arrays[i], grads[i], {name: slots[name][i] for name in slots}, step, group
                     )
-        for param, state, step in zip(params, states, steps, strict=True):
+        for param, state, step in stepped:
             state["step"] = step
             param._version[0] += 1
-
-    def _fitted(self, param: Tensor, companion: Tensor, what: str) -> Array:
-        """A gradient's or a state's array. It follows a parameter that was moved or converted."""
-        own, other = param.array, companion.array
-        if other.shape != own.shape:
-            raise ValueError(
-                f"{type(self).__name__}: got a {what} of shape {other.shape}, "
-                f"expected its parameter's {own.shape}"
-            )
-        if other.dtype != own.dtype or type(other) is not type(own):
-            companion.data = companion.to(param)
-        return companion.array
+        self._step(others, group)
 
     def state_dict(self) -> dict[str, Any]:
         """The options and the state, with numbers in place of the parameters."""
@@ -207,6 +203,18 @@ class Optimizer:
             for group in self.param_groups
         ]
         return f"{type(self).__name__}({', '.join(map(str, groups))})"
+
+
+def _fitted(param: Array, companion: Tensor, what: str) -> Array:
+    """The array of a gradient or a state. It follows a parameter that was moved or converted."""
+    array = companion.array
+    if array.shape != param.shape:
+        raise ValueError(
+            f"step: got a {what} of shape {array.shape}, expected its parameter's {param.shape}"
+        )
+    if array.dtype != param.dtype or type(array) is not type(param):
+        companion.data = companion.to(device_of(param), param.dtype)
+    return companion.array
 
 
 def _plain(option: Any) -> Any:
