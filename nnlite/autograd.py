@@ -183,7 +183,7 @@ def _record(
     ]
     templates = [y.detach() if is_tensor(y) else None for y in results]
 
-    def backward(needs: Sequence[bool], *grads: Tensor | None) -> tape.Grads:
+    def backward(needs: Sequence[bool], grads: tape.Grads) -> tape.Grads:
         # Copies, so that a backward which edits its gradient cannot spoil another op's.
         given = {i: g.clone() for i, g in zip(places, grads, strict=True) if g is not None}
         filled = [

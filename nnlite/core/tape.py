@@ -13,11 +13,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nnlite.core.grad_mode import mode
 
 if TYPE_CHECKING:
+    from nnlite.core.device import Array
     from nnlite.core.dtypes import DType
     from nnlite.core.tensor import Tensor
 
@@ -27,8 +28,8 @@ Source: TypeAlias = "Node | Tensor"
 #: dtype that its gradient must have.
 Edge: TypeAlias = "tuple[Source, int, tuple[int, ...], DType]"
 Grads: TypeAlias = "Sequence[Tensor | None]"
-#: backward(needs, *gradients of the results) gives one gradient, or None, for each input.
-Backward: TypeAlias = "Callable[..., Grads]"
+#: From which inputs need a gradient, and the results' gradients, to the inputs' gradients.
+Backward: TypeAlias = "Callable[[Sequence[bool], Sequence[Any]], Grads]"
 Hook: TypeAlias = "Callable[[Tensor], Tensor | None]"
 
 _clock = itertools.count()
@@ -56,8 +57,17 @@ class Node:
         self.born = next(_clock)
         self.backward: Backward | None = backward
         self.fresh = fresh
-        self.edges = list(map(_edge, inputs))
-        self.saved = [(x, x.array, x._version[0]) for x in saved if x is not None]
+        self.edges: list[Edge | None] = []
+        self.needs: list[bool] = []
+        # Plain loops: this runs for every op, and a comprehension costs a call of its own.
+        for x in inputs:
+            edge = _edge(x)
+            self.edges.append(edge)
+            self.needs.append(edge is not None)
+        self.saved: list[tuple[Tensor, Array, int]] = []
+        for x in saved:
+            if x is not None:
+                self.saved.append((x, x.array, x._version[0]))
         self.result_count = 0
         for result in results:
             if result.array.dtype.kind == "f":
@@ -79,7 +89,7 @@ class Node:
                     f"backward: {self.name} needs a tensor of shape {array.shape} that was changed "
                     "in place after the forward pass. Call backward first, or change a clone()"
                 )
-        found = self.backward(needs, *grads)
+        found = self.backward(needs, grads)
         if self.saved and not retain:  # An op that saved nothing can run again, as in PyTorch.
             self.backward, self.saved = None, []
         return found
@@ -92,8 +102,10 @@ def _edge(x: Tensor | None) -> Edge | None:
     """The way back to an input, or None if it needs no gradient."""
     if x is None or not x._requires_grad:
         return None
-    array = x.array
-    return x if x.grad_fn is None else x.grad_fn, x._result_index, array.shape, array.dtype
+    array, node = x.array, x.grad_fn
+    if node is None:
+        return x, 0, array.shape, array.dtype
+    return node, x._result_index, array.shape, array.dtype
 
 
 def source_of(x: Tensor) -> Source:
@@ -135,15 +147,19 @@ class BackwardPass:
         """Yield each op, with the gradients that came in and those that went out."""
         totals, useful = self.totals, self.useful
         for root, grad in zip(self.roots, self.grads, strict=True):
-            self._send(*_seed(root, grad), None)
+            start, grad = _seed(root, grad)
+            if useful is None or start[0] in useful:
+                self._send(start, grad, None)
         while self.youngest_first:
             _, node = heappop(self.youngest_first)
             incoming = totals[node] if node in self.wanted else totals.pop(node)
             if node._hooks:
                 _run_hooks(node._hooks, incoming)
-            needs = [e is not None and (useful is None or e[0] in useful) for e in node.edges]
-            if True not in needs:
-                continue
+            needs = node.needs
+            if useful is not None:
+                needs = [edge is not None and edge[0] in useful for edge in node.edges]
+                if not any(needs):
+                    continue
             outgoing = node.run(needs, incoming, self.retain_graph)
             for i, edge in enumerate(node.edges):
                 if edge is not None and needs[i] and (grad := outgoing[i]) is not None:
@@ -156,9 +172,10 @@ class BackwardPass:
     def _send(self, edge: Edge, grad: Tensor, sender: Node | None) -> None:
         """Pass a gradient back. A tensor that was used several times gets the sum over its uses."""
         source, index, shape, dtype = edge
-        if grad.array.shape != shape:
+        array = grad.array
+        if array.shape != shape:
             grad = _unbroadcast(grad, shape, sender.name if sender else "backward")
-        if grad.array.dtype != dtype:
+        if array.dtype is not dtype:
             grad = grad.to(dtype)
         if source in self.totals:
             totals = self.totals[source]
@@ -189,9 +206,12 @@ def backward(
 ) -> None:
     """Add the gradient of the roots to the `.grad` of each input, or of every leaf."""
     done = BackwardPass(roots, grads, inputs, retain_graph, create_graph).finish()
-    for x in done.leaves if inputs is None else dict.fromkeys(inputs):
-        if (grad := done.gradient(x)) is not None and not x.retains_grad:
-            x._accumulate(grad if x.grad_fn is None else grad.clone())
+    for leaf in done.leaves:
+        if (grad := done.totals[leaf][0]) is not None:
+            leaf._accumulate(grad)
+    for x in set(inputs or ()):
+        if not x.is_leaf and not x.retains_grad and (grad := done.gradient(x)) is not None:
+            x._accumulate(grad.clone())
 
 
 def _seed(root: Tensor, grad: Tensor | None) -> tuple[Edge, Tensor]:

@@ -35,7 +35,7 @@ def _cat(parts: list[Tensor], dim: int) -> Tensor:
     result = wrap(np.concatenate([x.array for x in parts], dim))
     if mode.recording and any(x.requires_grad for x in parts):
         lengths = [x.shape[dim] for x in parts]
-        tape.Node("cat", [result], parts, lambda needs, g: split(g, lengths, dim))
+        tape.Node("cat", [result], parts, lambda needs, grads: split(grads[0], lengths, dim))
     return result
 
 
@@ -69,7 +69,7 @@ def split(
     if mode.recording and x.requires_grad:
         arrays = [piece.array for piece in pieces]
 
-        def backward(needs: Sequence[bool], *grads: Tensor | None) -> tape.Grads:
+        def backward(needs: Sequence[bool], grads: tape.Grads) -> tape.Grads:
             pairs = zip(grads, arrays, strict=True)
             return [_cat([wrap(np.zeros_like(a)) if g is None else g for g, a in pairs], dim)]
 

@@ -12,7 +12,6 @@ from nnlite.core import seam, tape
 from nnlite.core import tensor as _tensor  # Still loading at this point: used only at call time.
 from nnlite.core.device import Array
 from nnlite.core.grad_mode import enable_grad, mode
-from nnlite_kernels import Backward
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -25,9 +24,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def wrap(array: Any, view_of: Tensor | None = None) -> Tensor:
     """A tensor over `array`, off the tape. A view counts edits together with its source."""
     tensor = object.__new__(_tensor.Tensor)
-    tensor.array = np.asarray(array) if isinstance(array, np.generic) else array
+    tensor.array = array if type(array) is np.ndarray else _unscalar(array)
     tensor._version = [0] if view_of is None else view_of._version
     return tensor
+
+
+def _unscalar(array: Any) -> Any:
+    """NumPy gives a scalar where a tensor needs an array with no axes."""
+    return np.asarray(array) if isinstance(array, np.generic) else array
 
 
 def record(name: str, value: Any, *rules: Rule, view_of: Tensor | None = None) -> Tensor:
@@ -40,8 +44,10 @@ def record(name: str, value: Any, *rules: Rule, view_of: Tensor | None = None) -
     if mode.recording and (needed := [rule for rule in rules if rule[0]._requires_grad]):
         inputs, derivatives = zip(*needed, strict=True)
 
-        def backward(needs: Sequence[bool], grad: Tensor) -> tape.Grads:
-            return [d(grad) if need else None for d, need in zip(derivatives, needs, strict=True)]
+        def backward(needs: Sequence[bool], grads: Sequence[Any]) -> tape.Grads:
+            return [
+                d(grads[0]) if need else None for d, need in zip(derivatives, needs, strict=True)
+            ]
 
         mentioned = [cell.cell_contents for d in derivatives for cell in d.__closure__ or ()]
         saved = [x for x in mentioned if isinstance(x, _tensor.Tensor)]
@@ -67,39 +73,33 @@ def fused(definition: Function) -> Function:
         arrays, needs_gradient = [], False
         for x in inputs:
             arrays.append(None if x is None else x.array)
-            needs_gradient |= x is not None and x._requires_grad
+            if x is not None and x._requires_grad:
+                needs_gradient = True
         found = seam.run_op(name, arrays, options)
         if found is None:
             return cast("Tensor", definition(*inputs, **options))
         value, kernel_backward = found
-        results = tuple(map(wrap, value)) if type(value) is tuple else (wrap(value),)
+        several = type(value) is tuple
+        results = tuple(map(wrap, value)) if several else (wrap(value),)
         if needs_gradient and mode.recording:
-            outputs = [(y.array, y._version) for y in results]
-            call = (kernel_backward, outputs, definition, inputs, options)
-            tape.Node(name, results, inputs, functools.partial(_backward, *call), inputs, True)
-        return results if type(value) is tuple else results[0]
+            outputs = []
+            for y in results:  # Not the tensors themselves, which would make a cycle.
+                outputs.append((y.array, y._version))
+
+            def backward(needs: Sequence[bool], grads: tape.Grads) -> tape.Grads:
+                arrays: list[Array] = []
+                for grad in grads:
+                    output, edits = outputs[len(arrays)]
+                    # A kernel's backward is not on the tape, and may rely on an unedited result.
+                    if mode.recording or edits[0]:
+                        return _replay(definition, inputs, options, needs, grads)
+                    arrays.append(np.zeros_like(output) if grad is None else grad.array)
+                return [None if g is None else wrap(g) for g in kernel_backward(needs, *arrays)]
+
+            tape.Node(name, results, inputs, backward, inputs, True)
+        return results if several else results[0]
 
     return cast(Function, op)
-
-
-def _backward(
-    kernel_backward: Backward,
-    outputs: list[tuple[Array, list[int]]],
-    definition: Callable[..., Any],
-    inputs: Sequence[Tensor | None],
-    options: dict[str, Any],
-    needs: Sequence[bool],
-    *grads: Tensor | None,
-) -> tape.Grads:
-    """The gradients of a fused op that a kernel ran."""
-    arrays = []
-    for i, grad in enumerate(grads):
-        output, edits = outputs[i]
-        # A kernel's backward is not on the tape, and may rely on an unedited result.
-        if mode.recording or edits[0]:
-            return _replay(definition, inputs, options, needs, grads)
-        arrays.append(np.zeros_like(output) if grad is None else grad.array)
-    return [None if g is None else wrap(g) for g in kernel_backward(needs, *arrays)]
 
 
 def _replay(

@@ -126,13 +126,13 @@ class Optimizer:
             if type(array) is not kind or array.dtype != dtype:
                 others.append(param)
                 continue
-            state = self.state[param] if initial else {}
+            state, shape = self.state[param] if initial else {}, array.shape
             for name in initial:
                 if name not in state:
                     state[name] = full_like(param, initial[name])
-                slots[name].append(_fitted(array, state[name], name))
+                slots[name].append(_fitted(state[name], name, array, shape))
             arrays.append(array)
-            grads.append(_fitted(array, param._grad, "gradient"))
+            grads.append(_fitted(param._grad, "gradient", array, shape))
             steps.append(state.get("step", 0) + 1)
             stepped.append((param, state, steps[-1]))
         if not seam.run_update(self._kernel, arrays, grads, slots, steps, group):
@@ -205,15 +205,16 @@ class Optimizer:
         return f"{type(self).__name__}({', '.join(map(str, groups))})"
 
 
-def _fitted(param: Array, companion: Tensor, what: str) -> Array:
+def _fitted(companion: Tensor, what: str, param: Array, shape: tuple[int, ...]) -> Array:
     """The array of a gradient or a state. It follows a parameter that was moved or converted."""
     array = companion.array
-    if array.shape != param.shape:
+    if array.shape != shape:
         raise ValueError(
-            f"step: got a {what} of shape {array.shape}, expected its parameter's {param.shape}"
+            f"step: got a {what} of shape {array.shape}, expected its parameter's {shape}"
         )
-    if array.dtype != param.dtype or type(array) is not type(param):
-        companion.data = companion.to(device_of(param), param.dtype)
+    if type(array) is type(param) and array.dtype == param.dtype:
+        return array
+    companion.data = companion.to(device_of(param), param.dtype)
     return companion.array
 
 
