@@ -1,16 +1,20 @@
 """Where a tensor lives: the one place that chooses NumPy or CuPy.
 
 Ops call NumPy's functions, which hand a CuPy array on to CuPy. Only making an array from nothing,
-and moving one, needs to know the device.
+moving one, and checking values without waiting for a GPU need to know the device.
 """
 
 from __future__ import annotations
 
+import functools
 import sys
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from nnlite_kernels import settings
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
@@ -39,7 +43,7 @@ class Device:
 
 
 DeviceLike: TypeAlias = Device | str
-CPU = Device("cpu")
+CPU, GPU = Device("cpu"), Device("cuda", 0)
 
 
 def is_array(value: object) -> bool:
@@ -48,19 +52,70 @@ def is_array(value: object) -> bool:
 
 
 def device_of(array: Any) -> Device:
-    return CPU if isinstance(array, np.ndarray) else Device("cuda", array.device.id)
+    if isinstance(array, np.ndarray):
+        return CPU
+    return Device("cuda", number) if (number := array.data.device_id) else GPU
 
 
 def array_module(device: DeviceLike | None) -> ModuleType:
-    """NumPy or CuPy."""
-    if device is None or device is CPU or Device(device).type == "cpu":
+    """NumPy or CuPy. A GPU that cannot be used is an error: the CPU never steps in for it."""
+    if device is None or device is CPU:
         return np
+    if device is not GPU and (device := Device(device)).type == "cpu":
+        return np
+    if device.index:
+        raise RuntimeError(
+            f"device: got '{device}', expected 'cuda' or 'cuda:0'. A process uses one GPU: choose "
+            f"it with CUDA_VISIBLE_DEVICES={device.index}"
+        )
+    if problem := gpu_problem():
+        raise RuntimeError(f"device 'cuda' cannot be used: {problem}")
+    return _cupy()
+
+
+@functools.cache
+def gpu_problem() -> str:
+    """Why no GPU can be used, and what to do about it. It is empty if one can."""
+    install = 'pip install "cupy-cuda12x[ctk]", or "cupy-cuda13x[ctk]" for CUDA 13'
     try:
         import cupy
     except ImportError as error:
-        raise RuntimeError(
-            "device 'cuda' needs CuPy: pip install cupy-cuda12x, or cupy-cuda13x for CUDA 13"
-        ) from error
+        state = "is not installed" if error.name == "cupy" else f"failed to load ({error})"
+        return f"CuPy {state}. Run {install}"
+    try:
+        if cupy.cuda.runtime.getDeviceCount() == 0:
+            raise RuntimeError("none is visible")
+    except RuntimeError as error:
+        return (
+            f"CuPy found no GPU ({error}). Check that nvidia-smi lists one, that its driver is new "
+            "enough for this CuPy, and that CUDA_VISIBLE_DEVICES does not hide it"
+        )
+    try:
+        cupy.cuda.nvrtc.getVersion()
+        cupy.cuda.cublas  # noqa: B018  Naming it loads the library.
+    except (ImportError, RuntimeError) as error:
+        return f"CuPy cannot load NVRTC or cuBLAS ({error}). Install the CUDA Toolkit, or {install}"
+    return ""
+
+
+@functools.cache
+def _cupy() -> ModuleType:
+    """CuPy, with advice added to its message for running out of memory."""
+    import cupy
+
+    allocate = cupy.cuda.get_allocator()
+
+    def allocate_or_advise(size: int) -> Any:
+        try:
+            return allocate(size)
+        except MemoryError as error:
+            error.args = (
+                f"{error} The GPU is full. Use a smaller batch or model, evaluate under no_grad(), "
+                "and keep loss.detach() rather than the loss, which holds its whole graph",
+            )
+            raise
+
+    cupy.cuda.set_allocator(allocate_or_advise)
     module: ModuleType = cupy
     return module
 
@@ -70,20 +125,81 @@ def move(array: Any, device: DeviceLike | None) -> Array:
     if device is not None:
         xp = array_module(device)
         if not isinstance(array, xp.ndarray):
-            array = array.get() if xp is np else xp.asarray(array)
+            array = to_host(array) if xp is np else xp.asarray(array)
     moved: Array = array
     return moved
+
+
+def to_host(array: Any) -> Array:
+    """`array` as a NumPy array. This waits for a GPU, and raises a bad index that it has met."""
+    if isinstance(array, np.ndarray):
+        return array
+    raise_bad_index()
+    values: Array = array.get()
+    return values
 
 
 def check_range(
     op: str, what: str, indices: Array, low: int, high: int, ignore: int | None = None
 ) -> None:
-    """Raise unless each index is in [low, high) or equals `ignore`. Kernels rely on this."""
-    if indices.size == 0 or (indices.min() >= low and indices.max() < high):
+    """Raise unless each index is in [low, high) or equals `ignore`. CPU kernels rely on this.
+
+    Indices on a GPU are checked there with no wait, and the next read from it raises.
+    """
+    if indices.size == 0:
+        return
+    if not isinstance(indices, np.ndarray):
+        if settings.enabled and low < high:
+            _flag().check_range(op, what, indices, low, high, low if ignore is None else ignore)
+            return
+        indices = to_host(indices)
+    if indices.min() >= low and indices.max() < high:
         return
     outside = (indices < low) | (indices >= high)
     if ignore is not None:
         outside &= indices != ignore
     if outside.any():
-        got = int(indices[outside][0])
-        raise IndexError(f"{op}: {what} {got} is out of range, expected {low} to {high - 1}")
+        raise _out_of_range(op, what, int(indices[outside][0]), low, high)
+
+
+def raise_bad_index() -> None:
+    """Raise what `check_range` has found on the GPU since the last read, if anything."""
+    if _flag_exists() and (bad := _flag().take_bad_index()):
+        error = _out_of_range(*bad)
+        error.add_note(
+            "The GPU met it in an earlier op, and has skipped every update since. "
+            "With NNLITE_KERNELS=0 that op raises at once."
+        )
+        raise error
+
+
+def watch_finite(step: int, arrays: Sequence[Array]) -> bool:
+    """Have the GPU look for NaN and ±∞ with no wait. False if the caller must look by itself.
+
+    From the first one that it finds, updates do nothing until `take_non_finite` is called.
+    """
+    if not settings.enabled or not arrays or any(isinstance(x, np.ndarray) for x in arrays):
+        return False
+    _flag().check_finite(step, arrays)
+    return True
+
+
+def take_non_finite() -> tuple[int, int] | None:
+    """The step and position of the first array that failed `watch_finite`. This waits for it."""
+    found: tuple[int, int] | None = _flag().take_non_finite() if _flag_exists() else None
+    return found
+
+
+def _out_of_range(op: str, what: str, got: int, low: int, high: int) -> IndexError:
+    return IndexError(f"{op}: {what} {got} is out of range, expected {low} to {high - 1}")
+
+
+def _flag_exists() -> bool:
+    return "nnlite_kernels.cuda" in sys.modules
+
+
+@functools.cache
+def _flag() -> ModuleType:
+    from nnlite_kernels.cuda import flag
+
+    return flag

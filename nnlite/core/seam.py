@@ -3,6 +3,8 @@
 `nnlite_kernels` states the contract. NNLITE_KERNELS=0 in the environment turns them all off.
 """
 
+import functools
+import importlib
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -10,17 +12,18 @@ from typing import Any
 import numpy as np
 
 from nnlite.core.device import Array
-from nnlite_kernels import Result, cpu, settings
+from nnlite_kernels import Result, settings
 
 
-def _back_end(array: object) -> ModuleType | None:
-    return cpu if settings.enabled and isinstance(array, np.ndarray) else None
+@functools.cache
+def _back_end(array_type: type) -> ModuleType:
+    name = "cpu" if issubclass(array_type, np.ndarray) else "cuda"
+    return importlib.import_module(f"nnlite_kernels.{name}")
 
 
 def run_op(name: str, arrays: Sequence[Array | None], options: Mapping[str, Any]) -> Result | None:
     """An op's result and its first-order backward, or None if no kernel takes this call."""
-    back_end = _back_end(arrays[0])
-    kernel = None if back_end is None else back_end.OPS.get(name)
+    kernel = _back_end(type(arrays[0])).OPS.get(name) if settings.enabled else None
     return None if kernel is None else kernel(*arrays, **options)
 
 
@@ -32,7 +35,14 @@ def run_update(
     steps: list[int],
     options: Mapping[str, Any],
 ) -> bool:
-    """Let a kernel step the parameters, which share a device and a dtype. False if none did."""
-    back_end = _back_end(params[0])
-    kernel = None if back_end is None else back_end.UPDATES.get(name)
-    return kernel is not None and kernel(params, grads, slots, steps, options)
+    """Let a kernel step the parameters, which share a device and a dtype.
+
+    False leaves the step to the definition. While a GPU's flag is set, neither may take it.
+    """
+    if not settings.enabled:
+        return False
+    back_end = _back_end(type(params[0]))
+    kernel = back_end.UPDATES.get(name)
+    if kernel is not None and kernel(params, grads, slots, steps, options):
+        return True
+    return not isinstance(params[0], np.ndarray) and back_end.flag.is_set()
