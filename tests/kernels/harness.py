@@ -27,6 +27,12 @@ def lay_out(values, order=None, step=1):
     return copy
 
 
+def normal(*shape, zeros=0.0):
+    """Fixed normal float32 values, about a fraction `zeros` of them exactly 0."""
+    rng = np.random.default_rng(shape)
+    return np.float32(rng.standard_normal(shape) * (rng.random(shape) >= zeros))
+
+
 @st.composite
 def arrays(draw, shape, *, zeros=0.0, scale=1.0):
     """Normal float32 values in a drawn layout, about a fraction `zeros` of them exactly 0."""

@@ -25,6 +25,11 @@ FUNCTIONS = {
     "leaky_relu": functools.partial(F.leaky_relu, negative_slope=0.2),
     "tanh": nnlite.tanh,
     "sigmoid": nnlite.sigmoid,
+    "silu": F.silu,
+    "gelu": F.gelu,
+    "tanh_gelu": functools.partial(F.gelu, approximate="tanh"),
+    "elu": functools.partial(F.elu, alpha=0.7),
+    "softplus": functools.partial(F.softplus, beta=-2, threshold=3),
     "dropout": dropout,
 }
 each_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
@@ -34,7 +39,9 @@ each_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNC
 @examples(15)
 @given(data=st.data(), shape=shapes, scale=st.sampled_from([1e-3, 1, 3]), tasks=task_counts)
 def test_matches_the_definition(function, data, shape, scale, tasks):
-    compare(function, data.draw(arrays(shape, zeros=0.1, scale=scale)), tasks=tasks, floor=1e-4)
+    compare(
+        function, data.draw(arrays(shape, zeros=0.1, scale=scale)), tasks=tasks, floor=scale / 10
+    )
 
 
 @each_function

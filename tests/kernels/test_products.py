@@ -8,16 +8,11 @@ from hypothesis import strategies as st
 import nnlite
 import nnlite.nn.functional as F
 from nnlite_kernels.cpu import products
-from tests.kernels.harness import arrays, compare, lay_out, task_counts
+from tests.kernels.harness import arrays, compare, lay_out, normal, task_counts
 from tests.support import examples
 
 sizes = st.integers(1, 40) | st.integers(41, 300)
 zeros = st.sampled_from([0.0, 0.7, 0.97])
-
-
-def normal(*shape, zeros=0.0):
-    rng = np.random.default_rng(shape)
-    return np.float32(rng.standard_normal(shape) * (rng.random(shape) >= zeros))
 
 
 @examples(80)

@@ -1,7 +1,19 @@
 """CPU kernels. Importing this package does not import Numba."""
 
 from nnlite_kernels import Op, Update
-from nnlite_kernels.cpu import activations, dropout, images, layout, linear, losses, softmax
+from nnlite_kernels.cpu import (
+    activations,
+    attention,
+    clipping,
+    dropout,
+    embedding,
+    images,
+    layout,
+    linear,
+    losses,
+    recurrent,
+    softmax,
+)
 from nnlite_kernels.cpu.runtime import host
 from nnlite_kernels.cpu.runtime.threads import get_num_threads, set_num_threads
 from nnlite_kernels.cpu.updates import rules
@@ -9,17 +21,25 @@ from nnlite_kernels.cpu.updates import rules
 __all__ = ["OPS", "UPDATES", "describe", "get_num_threads", "set_num_threads"]
 
 OPS: dict[str, Op] = {
+    "attention": attention.attention,
     "contiguous": layout.contiguous,
     "cross_entropy": losses.cross_entropy,
     "dropout": dropout.dropout,
+    "embedding": embedding.embedding,
     "linear": linear.linear,
     "matmul": linear.matmul,
     "mse_loss": losses.mse_loss,
+    "norms": clipping.norms,
     **activations.OPS,
     **images.OPS,
+    **recurrent.OPS,
     **softmax.OPS,
 }
-UPDATES: dict[str, Update] = rules.UPDATES
+UPDATES: dict[str, Update] = {
+    "clip_norm": clipping.clip_norm,
+    "clip_value": clipping.clip_value,
+    **rules.UPDATES,
+}
 
 
 def describe() -> dict[str, str | int]:

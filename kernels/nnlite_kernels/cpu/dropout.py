@@ -23,16 +23,25 @@ from nnlite_kernels.cpu.runtime import (
 )
 
 
-class _Mask(NamedTuple):
-    """The axes, fastest in memory first, each with its step in the logical index; and the draw."""
+class Draw(NamedTuple):
+    """One mask: an element is kept, times `scale`, if its hash reaches `threshold`."""
 
-    rank: int
-    sizes: list[int]
-    steps: list[int]
     first_key: int
     second_key: int
     threshold: int
     scale: float
+
+
+def draw(p: float, key: tuple[int, int]) -> Draw:
+    return Draw(*key, int(p * 2**32), 1 / (1 - p))
+
+
+class _Axes(NamedTuple):
+    """An array's axes, fastest in memory first, each with its step in the logical index."""
+
+    rank: int
+    sizes: list[int]
+    steps: list[int]
 
 
 @helper
@@ -42,20 +51,27 @@ def _mix(x: Vec) -> Vec:
     return x ^ x >> 16
 
 
+@helper
+def factors(index: Vec, mask: Draw) -> Vec:
+    """What dropout multiplies the elements with these logical indices by."""
+    bits = _mix(_mix(index ^ mask.first_key) + mask.second_key)
+    return where(bits >= mask.threshold, mask.scale, 0.0)
+
+
 @kernel
-def _drop(task: int, n_tasks: int, x: Floats, y: Floats, size: int, mask: _Mask) -> None:
+def _drop(
+    task: int, n_tasks: int, x: Floats, y: Floats, size: int, axes: _Axes, mask: Draw
+) -> None:
     start, stop = span(task, n_tasks, size, LANES)
-    run, step = mask.sizes[0], mask.steps[0]
+    run, step = axes.sizes[0], axes.steps[0]
     while start < stop:
         first, rest = 0, start
-        for axis in range(mask.rank):
-            first += rest % mask.sizes[axis] * mask.steps[axis]
-            rest //= mask.sizes[axis]
+        for axis in range(axes.rank):
+            first += rest % axes.sizes[axis] * axes.steps[axis]
+            rest //= axes.sizes[axis]
         index, end = lane_numbers() * step + first, min(stop, start - start % run + run)
         for i in range(start, end, LANES):
-            bits = _mix(_mix(index ^ mask.first_key) + mask.second_key)
-            factor = where(bits >= mask.threshold, mask.scale, 0.0)
-            store(y, i, load(x, i, end - i) * factor, end - i)
+            store(y, i, load(x, i, end - i) * factors(index, mask), end - i)
             index += LANES * step
         start = end
 
@@ -68,11 +84,11 @@ def dropout(x: Array, *, p: float, key: tuple[int, int]) -> Result | None:
         axes = sorted((stride, axis) for axis, stride in enumerate(x.strides) if x.shape[axis] > 1)
         sizes = [x.shape[axis] for _, axis in axes]
         steps = [math.prod(x.shape[axis + 1 :]) for _, axis in axes]
-    mask = len(sizes), sizes, steps, *key, int(p * 2**32), 1 / (1 - p)
+    layout, mask = _Axes(len(sizes), sizes, steps), draw(p, key)
 
     def masked(values: Array) -> Array:
         out = empty_like(x)
-        _drop.launch(count_tasks(x.size, GRAIN), laid_like(values, x), out, x.size, mask)
+        _drop.launch(count_tasks(x.size, GRAIN), laid_like(values, x), out, x.size, layout, mask)
         return out
 
     def backward(needs: Sequence[bool], grad: Array) -> list[Array]:

@@ -65,11 +65,9 @@ def sum_powers(x: Floats, size: int, shift: float, powers: Floats) -> float:
 
 
 @helper
-def softmax_row(x: Floats, y: Floats, size: int) -> None:
-    """y = softmax(x). They may be the same memory."""
-    scale = 1 / sum_powers(x, size, row_max(x, size), y)
+def scale_row(x: Floats, size: int, factor: float) -> None:
     for j in range(0, size, LANES):
-        store(y, j, load(y, j, size - j) * scale, size - j)
+        store(x, j, load(x, j, size - j) * factor, size - j)
 
 
 @helper
@@ -97,7 +95,7 @@ def softmax_row_gradient(grad: Floats, y: Floats, out: Floats, size: int) -> Non
 def _softmax(task: int, n_tasks: int, x: Floats, y: Floats, rows: int, size: int) -> None:
     start, stop = span(task, n_tasks, rows, 1)
     for at in range(start * size, stop * size, size):
-        softmax_row(x + at, y + at, size)
+        scale_row(y + at, size, 1 / sum_powers(x + at, size, row_max(x + at, size), y + at))
 
 
 @kernel

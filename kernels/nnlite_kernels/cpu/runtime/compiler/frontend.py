@@ -87,7 +87,8 @@ def primitive(
             value = emit(builder, signature, *values)
             return context.get_dummy_value() if value is None else value
 
-        infer_global(name)(type("Primitive", (AbstractTemplate,), {"generic": generic}))
+        template = type("Primitive", (AbstractTemplate,), {"key": name, "generic": generic})
+        infer_global(name, types.Function(template))
         for pattern in patterns or [(types.VarArg(types.Any),)]:
             lower_builtin(name, *pattern)(lower)
         return emit

@@ -1,0 +1,64 @@
+"""Embedding. For the gradient, each task owns some rows of the table and adds only to those, so
+repeated indices need no locks and are always summed in the same order."""
+
+from collections.abc import Sequence
+
+from nnlite_kernels import Array, Result, settings
+from nnlite_kernels.cpu import small
+from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, in_c_order
+from nnlite_kernels.cpu.runtime import (
+    LANES,
+    Floats,
+    Longs,
+    Matrix,
+    count_tasks,
+    empty,
+    kernel,
+    load,
+    span,
+    splat,
+    store,
+)
+
+
+@kernel
+def _take_rows(
+    task: int, n_tasks: int, table: Matrix, indices: Longs, count: int, out: Floats
+) -> None:
+    start, stop = span(task, n_tasks, count, 1)
+    for n in range(start, stop):
+        source, row = table.data + indices[n] * table.row_stride, out + n * table.cols
+        for j in range(0, table.cols, LANES):
+            store(row, j, load(source, j, table.cols - j), table.cols - j)
+
+
+@kernel
+def _add_rows(
+    task: int, n_tasks: int, grad: Floats, indices: Longs, count: int, skipped: int, table: Matrix
+) -> None:
+    start, stop = span(task, n_tasks, table.rows, 1)
+    for i in range(start * table.cols, stop * table.cols, LANES):
+        store(table.data, i, splat(0.0), stop * table.cols - i)
+    for n in range(count):
+        if start <= indices[n] < stop and indices[n] != skipped:
+            source, row = grad + n * table.cols, table.data + indices[n] * table.cols
+            for j in range(0, table.cols, LANES):
+                lanes = table.cols - j
+                store(row, j, load(row, j, lanes) + load(source, j, lanes), lanes)
+
+
+def embedding(weight: Array, indices: Array, *, padding_idx: int | None) -> Result | None:
+    size = indices.size * weight.shape[1]
+    if weight.dtype != FLOAT32 or size < (1 if settings.forced else small.SIZE):
+        return None
+    y, flat = empty((*indices.shape, weight.shape[1])), in_c_order(indices)
+    rows = weight if weight.strides[1] == 4 else in_c_order(weight)
+    _take_rows.launch(count_tasks(size, GRAIN), rows, flat, flat.size, y)
+
+    def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
+        table, skipped = empty(weight.shape), -1 if padding_idx is None else padding_idx
+        n_tasks = count_tasks(size + table.size, GRAIN)
+        _add_rows.launch(n_tasks, in_c_order(grad), flat, flat.size, skipped, table)
+        return table, None
+
+    return y, backward

@@ -1,0 +1,114 @@
+"""Recurrent layers, attention and embedding."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nnlite
+import nnlite.nn.functional as F
+from nnlite.ops.recurrent import GATES, recur
+from tests.kernels.harness import arrays, compare, lay_out, normal, task_counts
+from tests.support import examples
+
+each_kind = pytest.mark.parametrize("kind", GATES)
+
+
+def layer(kind, reverse=False):
+    def run(x, *rest):
+        return recur(kind, kind, x, rest[:-5], rest[-5:-1], rest[-1], reverse)
+
+    return run
+
+
+def layer_shapes(kind, steps, batch, features, hidden):
+    rows, state = GATES[kind] * hidden, [(batch, hidden)] * (2 if kind == "lstm" else 1)
+    return [(steps, batch, features), *state, (rows, features), (rows, hidden), (rows,), (rows,)]
+
+
+@each_kind
+@examples(15)
+@given(
+    data=st.data(),
+    sizes=st.tuples(st.integers(1, 5), st.integers(1, 30), st.integers(1, 9), st.integers(1, 70)),
+    flags=st.tuples(st.booleans(), st.booleans(), st.booleans()),
+    tasks=task_counts,
+)
+def test_recurrent_layer(kind, data, sizes, flags, tasks):
+    (steps, batch, _, _), (reverse, biased, padded) = sizes, flags
+    inputs = [data.draw(arrays(shape, scale=0.2)) for shape in layer_shapes(kind, *sizes)]
+    if not biased:
+        inputs[-2:] = None, None
+    lengths = None
+    if padded:
+        lengths = np.array(
+            data.draw(st.lists(st.integers(0, steps), min_size=batch, max_size=batch))
+        )
+        inputs[0][np.arange(steps)[:, None] >= lengths] = np.nan
+    launched = compare(layer(kind, reverse), *inputs, lengths, tasks=tasks, floor=0.1, spread=False)
+    assert {"scan", "scan_back"} <= launched
+
+
+@pytest.mark.parametrize(("batch", "tasks"), [(3, 1), (3, 3), (33, 16)])
+def test_a_state_wider_than_a_block(batch, tasks):
+    inputs = [normal(*shape) / 16 for shape in layer_shapes("lstm", 3, batch, 5, 270)]
+    compare(layer("lstm"), *inputs, None, tasks=tasks, frozen=[1, 2])
+
+
+@each_kind
+@pytest.mark.parametrize("poisoned", [0, 1, -3])
+def test_a_nan_shows_in_a_recurrent_layer(kind, poisoned):
+    inputs = [normal(*shape) / 4 for shape in layer_shapes(kind, 3, 2, 4, 5)]
+    inputs[poisoned].flat[3] = np.nan
+    compare(layer(kind), *inputs, None)
+
+
+def attend(**options):
+    def run(q, k, v, mask=None):
+        nnlite.manual_seed(3)
+        return F.scaled_dot_product_attention(q, k, v, mask, **options)
+
+    return run
+
+
+@examples(40)
+@given(
+    st.data(),
+    st.tuples(st.integers(1, 3), st.integers(1, 3)),
+    st.tuples(*[st.integers(1, 20) | st.integers(90, 210)] * 2),
+    st.tuples(st.integers(1, 40), st.integers(1, 40)),
+    st.fixed_dictionaries({"is_causal": st.booleans(), "dropout_p": st.sampled_from([0, 0.3])}),
+    st.sampled_from([None, "bool", "float"]),
+)
+def test_attention(data, batch, lengths, widths, options, masked):
+    shapes = (lengths[0], widths[0]), (lengths[1], widths[0]), (lengths[1], widths[1])
+    inputs = [data.draw(arrays((*batch, *shape))) for shape in shapes]
+    if masked:
+        shape = [data.draw(st.sampled_from([size, 1])) for size in (*batch, *lengths)]
+        mask = data.draw(arrays(shape))
+        inputs.append(mask > 0 if masked == "bool" else mask)
+    tasks = data.draw(task_counts)
+    assert "_attend_backward" in compare(
+        attend(**options), *inputs, tasks=tasks, floor=10, spread=False
+    )
+
+
+@pytest.mark.parametrize("operand", range(3))
+def test_a_nan_shows_through_a_causal_mask(operand):
+    inputs = [normal(1, 1, 120, 4) for _ in range(3)]
+    inputs[operand][0, 0, 110 if operand else 5, 1] = np.nan
+    compare(attend(is_causal=True), *inputs)
+
+
+@examples(25)
+@given(st.data(), st.tuples(st.integers(1, 9), st.integers(1, 40)), st.sampled_from([None, 0]))
+def test_embedding(data, shape, padding_idx):
+    picks = np.random.default_rng(shape).integers(
+        0, shape[0], data.draw(st.sampled_from([(), (7, 5)]))
+    )
+    indices = lay_out(picks, range(picks.ndim)[::-1], data.draw(st.sampled_from([1, 2])))
+
+    def look_up(indices, weight):
+        return F.embedding(indices, weight, padding_idx)
+
+    compare(look_up, indices, data.draw(arrays(shape)), tasks=data.draw(task_counts), floor=1)
