@@ -87,7 +87,7 @@ class Vec:
     """`LANES` values in one register: float32, uint32, or the booleans of a comparison.
 
     A tile is a `Vec` too: a block of registers, some rows by some vectors wide. Operators work
-    lane by lane, and repeat a number or a single vector to fit the other side.
+    lane by lane, and repeat a number, a single vector or a single row to fit the other side.
     """
 
     def __add__(self, other: "Vec | float") -> "Vec": ...
@@ -199,20 +199,28 @@ def new_tile(rows: int, vectors: int) -> Vec:
     """A tile of zeros. Both sizes are named constants or literals."""
 
 
-def load_tile(like: Vec, source: Floats, stride: int, rows: int = ..., cols: int = ...) -> Vec:
+#: How far apart the rows of a tile lie in memory, or a table of each row's offset.
+Stride = int | Longs
+
+
+def load_tile(like: Vec, source: Floats, stride: Stride, rows: int = ..., cols: int = ...) -> Vec:
     """A tile shaped as `like`, with rows `stride` apart; 0 outside the first `rows` × `cols`."""
 
 
-def store_tile(tile: Vec, target: Floats, stride: int, rows: int = ..., cols: int = ...) -> None:
+def store_tile(tile: Vec, target: Floats, stride: Stride, rows: int = ..., cols: int = ...) -> None:
     """Write the first `rows` × `cols` elements of `tile`, with rows `stride` apart."""
 
 
-def add_outer(tile: Vec, a: Floats, a_stride: int, b: Floats | Vec, rows: int = ...) -> Vec:
+def add_outer(tile: Vec, a: Floats, a_stride: Stride, b: Floats | Vec, rows: int = ...) -> Vec:
     """One step of a matrix product: `tile[i, j] + a[i * a_stride] * b[j]`.
 
     `b` is memory, or a tile of one row. Rows from `rows` on repeat the last, so that `a` is not
     read past its end.
     """
+
+
+def combine(matrix: tuple[tuple[float, ...], ...], tile: Vec) -> Vec:
+    """`matrix @ tile`, for a tile one vector wide. The zeros of a constant matrix cost nothing."""
 
 
 def transposed(tile: Vec) -> Vec:

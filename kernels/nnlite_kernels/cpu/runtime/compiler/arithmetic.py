@@ -22,6 +22,7 @@ from nnlite_kernels.cpu.runtime.compiler.values import (
     join,
     multiply_add,
     registers,
+    repeat,
     shuffle,
     suffix,
 )
@@ -36,9 +37,10 @@ def _common(*kinds: Any) -> VecType | None:
     """The type that operands are brought to: that of the largest vector among them."""
     vectors = [kind for kind in kinds if isinstance(kind, VecType)]
     largest = max(vectors, key=lambda kind: kind.count, default=None)
-    if largest and all(kind in (largest, VecType(largest.element)) for kind in vectors):
-        return largest
-    return None
+    if largest is None:
+        return None
+    fitting = largest, VecType(largest.element), VecType(largest.element, 1, largest.width)
+    return largest if all(kind in fitting for kind in vectors) else None
 
 
 def _lanewise(name: Any, emits: dict[Any, Emit], *patterns: Any, gives: Any = None) -> None:
@@ -176,6 +178,24 @@ def _tile_type(rows: Any, width: Any) -> VecType | None:
 @primitive(language.new_tile, _tile_type)
 def _new_tile(builder: Any, signature: Any, rows: Any, width: Any) -> Any:
     return join(builder, [FLOATS(None)] * signature.return_type.count)
+
+
+def _combined(matrix: Any, tile: Any) -> VecType | None:
+    return VecType(FLOAT, len(matrix)) if tile == VecType(FLOAT, len(matrix[0])) else None
+
+
+@primitive(language.combine, _combined)
+def _combine(builder: Any, signature: Any, matrix: Any, tile: Any) -> Any:
+    # Once a constant matrix is inlined, LLVM folds away the choices, and the sums with −0.
+    kind, sums = signature.args[1], []
+    for i in range(signature.return_type.rows):
+        total = FLOATS([-0.0] * LANES)
+        for j, row in enumerate(registers(builder, tile, kind, kind)):
+            factor = builder.fptrunc(builder.extract_value(matrix, [i, j]), FLOATS.element)
+            added = multiply_add(builder, repeat(builder, factor), row, total)
+            total = builder.select(builder.fcmp_ordered("==", factor, factor.type(0)), total, added)
+        sums.append(total)
+    return join(builder, sums)
 
 
 @primitive(language.transposed, lambda tile: tile if tile == VecType(FLOAT, LANES) else None)

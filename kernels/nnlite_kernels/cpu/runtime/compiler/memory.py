@@ -198,12 +198,21 @@ def _prefetch(builder: Any, signature: Any, source: Any, index: Any) -> None:
     call(builder, "llvm.prefetch.p0", VOID, builder.bitcast(address, ADDRESS), *map(I32, (0, 2, 1)))
 
 
-def _places(builder: Any, signature: Any, base: Any, *numbers: Any) -> Iterator[tuple[Any, Any]]:
+def _row_offset(builder: Any, kind: Any, stride: Any, row: Any) -> Any:
+    """Where a row of a tile starts: at a multiple of the stride, or where a table says."""
+    if isinstance(kind, PointerType):
+        return builder.load(builder.gep(stride, [row]))
+    return builder.mul(row, *as_words(builder, [kind], [stride]))
+
+
+def _places(
+    builder: Any, signature: Any, base: Any, stride: Any, *rest: Any
+) -> Iterator[tuple[Any, Any]]:
     """For each register of a tile: its address, and how many of its lanes are inside the limits."""
     tile = signature.args[0]
-    stride, *limits = as_words(builder, signature.args[2:], numbers)
+    limits = as_words(builder, signature.args[3:], rest)
     for row in map(I64, range(tile.rows)):
-        start = builder.gep(base, [builder.mul(row, stride)])
+        start = builder.gep(base, [_row_offset(builder, signature.args[2], stride, row)])
         for col in map(I64, range(0, tile.width * LANES, LANES)):
             count = None
             if limits:
@@ -221,7 +230,8 @@ def _load_tile(builder: Any, signature: Any, like: Any, *where: Any) -> Any:
 @primitive(language.store_tile, lambda *_: types.void)
 def _store_tile(builder: Any, signature: Any, tile: Any, *where: Any) -> None:
     values = registers(builder, tile, signature.args[0], signature.args[0])
-    for value, (at, count) in zip(values, _places(builder, signature, *where), strict=True):
+    places = list(_places(builder, signature, *where))  # before a store can seem to change a table
+    for value, (at, count) in zip(values, places, strict=True):
         _write(builder, at, value, count)
 
 
@@ -230,7 +240,7 @@ def _add_outer(
     builder: Any, signature: Any, tile: Any, a: Any, stride: Any, b: Any, *rest: Any
 ) -> Any:
     kind, b_kind = signature.args[0], signature.args[3]
-    stride, *limit = as_words(builder, signature.args[2::2], [stride, *rest])
+    limit = as_words(builder, signature.args[4:], rest)
     if isinstance(b_kind, VecType):
         columns = registers(builder, b, b_kind, b_kind)
     else:
@@ -240,6 +250,7 @@ def _add_outer(
     for row in map(I64, range(kind.rows)):
         if limit and row.constant:
             row = call(builder, "llvm.smin.i64", I64, row, builder.sub(limit[0], I64(1)))
-        factor = repeat(builder, builder.load(builder.gep(a, [builder.mul(row, stride)])))
+        offset = _row_offset(builder, signature.args[2], stride, row)
+        factor = repeat(builder, builder.load(builder.gep(a, [offset])))
         result += [multiply_add(builder, factor, column, next(sums)) for column in columns]
     return join(builder, result)
