@@ -1,0 +1,160 @@
+"""How images and filters are held here, and how a window slides over an image.
+
+Images are (batch, rows, columns, channels) with the channels side by side in memory, so that one
+vector holds many channels of a pixel. nnlite sees the same memory as NCHW, through strides.
+Filters are (groups, rows, columns, inputs, outputs) views of a weight, in any memory order.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from nnlite_kernels import Array
+from nnlite_kernels.cpu.layout import GRAIN, copy_into, in_c_order
+from nnlite_kernels.cpu.runtime import (
+    LANES,
+    Floats,
+    count_tasks,
+    empty,
+    helper,
+    kernel,
+    load,
+    routine,
+    span,
+    splat,
+    store,
+)
+
+Pair: TypeAlias = tuple[int, int]
+#: ((top, bottom), (left, right))
+Padding: TypeAlias = tuple[Pair, Pair]
+
+
+class Images(NamedTuple):
+    """A batch of images as a kernel sees it. `channel_stride` is 1."""
+
+    data: Floats
+    count: int  # type: ignore[assignment]
+    rows: int
+    cols: int
+    channels: int
+    image_stride: int
+    row_stride: int
+    col_stride: int
+    channel_stride: int
+
+
+class Slide(NamedTuple):
+    """Along one axis, tap t of window i reads the cell `first + i * stride + t * dilation`."""
+
+    taps: int
+    stride: int
+    dilation: int
+    first: int
+
+    def extent(self, windows: int) -> int:
+        """How many cells this many windows cover from end to end."""
+        return (windows - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+
+class Window(NamedTuple):
+    """Cells outside the image are padding."""
+
+    down: Slide
+    across: Slide
+
+
+def slide_over(
+    x: Array, taps: tuple[int, ...], stride: Pair, padding: Padding, dilation: Pair
+) -> tuple[Window, Pair]:
+    """The window with these options, and how many times it fits down and across the images."""
+    (top, bottom), (left, right) = padding
+    down = Slide(taps[0], stride[0], dilation[0], -top)
+    across = Slide(taps[1], stride[1], dilation[1], -left)
+    rows = (top + x.shape[1] + bottom - down.extent(1)) // down.stride + 1
+    cols = (left + x.shape[2] + right - across.extent(1)) // across.stride + 1
+    return Window(down, across), (rows, cols)
+
+
+def channels_last(x: Array) -> Array:
+    """NCHW images as NHWC in C order. The results of these kernels need no copy for that."""
+    return in_c_order(x.transpose(0, 2, 3, 1))
+
+
+def channels_first(x: Array) -> Array:
+    """NHWC images as an NCHW view."""
+    return x.transpose(0, 3, 1, 2)
+
+
+def with_fastest(array: Array, axis: int) -> Array:
+    """`array`, or a copy of it, with the elements along `axis` side by side in memory."""
+    strides = array.strides
+    if strides[axis] == array.itemsize or array.shape[axis] == 1:
+        return array
+    order = sorted(range(array.ndim), key=lambda each: (each == axis, -abs(strides[each])))
+    block = empty([array.shape[each] for each in order])
+    return copy_into(block.transpose([order.index(each) for each in range(array.ndim)]), array)
+
+
+@helper
+def pixel(images: Images, image: int, row: int, col: int) -> Floats:
+    """The first channel of a pixel."""
+    offset = image * images.image_stride + row * images.row_stride + col * images.col_stride
+    return images.data + offset
+
+
+@routine
+def fill_zeros(target: Floats, size: int) -> None:
+    for i in range(0, size, LANES):
+        store(target, i, splat(0.0), size - i)
+
+
+@kernel
+def _pad(task: int, n_tasks: int, x: Images, out: Images, top: int, left: int) -> None:
+    start, stop = span(task, n_tasks, out.count * out.rows, 1)
+    before, size, total = left * x.channels, x.cols * x.channels, out.cols * x.channels
+    for line in range(start, stop):
+        target, row = out.data + line * total, line % out.rows - top
+        if 0 <= row < x.rows:
+            source = pixel(x, line // out.rows, row, 0)
+            fill_zeros(target, before)
+            for i in range(0, size, LANES):
+                store(target, before + i, load(source, i, size - i), size - i)
+            fill_zeros(target + before + size, total - before - size)
+        else:
+            fill_zeros(target, total)
+
+
+def padded(x: Array, rows: Pair, cols: Pair) -> tuple[Array, int, int]:
+    """Images in C order that reach over these ranges, with zeros where `x` does not.
+
+    Also returns how many rows and columns now come before those of `x`.
+    """
+    count, height, width, channels = x.shape
+    top, left = max(-rows[0], 0), max(-cols[0], 0)
+    shape = count, top + max(rows[1], height), left + max(cols[1], width), channels
+    if shape == x.shape:
+        return x, 0, 0
+    out = empty(shape)
+    _pad.launch(count_tasks(out.size, GRAIN), x, out, top, left)
+    return out, top, left
+
+
+def patches(x: Array, window: Window, size: tuple[int, ...], groups: int) -> Array:
+    """Every window as a view: (group, image, window's row and column, tap's, channel)."""
+    down, across = window
+    x, top, left = padded(
+        x,
+        (down.first, down.first + down.extent(size[0])),
+        (across.first, across.first + across.extent(size[1])),
+    )
+    channels, (image, row, col, item) = x.shape[3] // groups, x.strides
+    shape = groups, len(x), *size, down.taps, across.taps, channels
+    moves = row * down.stride, col * across.stride, row * down.dilation, col * across.dilation
+    start = (top + down.first) * row + (left + across.first) * col
+    return np.ndarray(shape, x.dtype, x, start, (channels * item, image, *moves, item))
+
+
+def by_group(x: Array, groups: int) -> Array:
+    """Images as a view: (group, image, row, column, channel)."""
+    return x.reshape(*x.shape[:3], groups, -1).transpose(3, 0, 1, 2, 4)

@@ -1,0 +1,63 @@
+"""Drawn convolutions, and a way to force a technique on them."""
+
+import contextlib
+import functools
+from unittest import mock
+
+from hypothesis import strategies as st
+
+from nnlite.ops import convolution
+from nnlite_kernels.cpu.images import choice
+from tests.kernels.harness import arrays
+
+#: Around one, two and four vectors at each lane count.
+channel_counts = st.sampled_from([1, 2, 3, 5, 8, 15, 16, 17, 32, 35, 64, 70])
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+group_counts = st.sampled_from([1, 1, 2, 3])
+tap_counts, steps, window_counts = pairs(1, 4), pairs(1, 3), pairs(1, 9)
+
+
+@st.composite
+def convolutions(
+    draw,
+    *,
+    inputs=channel_counts,
+    outputs=channel_counts,
+    groups=group_counts,
+    taps=tap_counts,
+    stride=steps,
+    dilation=steps,
+    windows=window_counts,
+):
+    """A function of (x, weight, bias), and those arrays. The padding differs on all four sides."""
+    groups, taps, stride, dilation = draw(groups), draw(taps), draw(stride), draw(dilation)
+    inputs, outputs = draw(inputs), draw(outputs) * groups
+    size, padding = [], []
+    for count, kernel, step, gap in zip(draw(windows), taps, stride, dilation, strict=True):
+        covered = (count - 1) * step + (kernel - 1) * gap + 1 + draw(st.integers(0, step - 1))
+        before = draw(st.integers(0, min(4, covered - 1)))
+        after = draw(st.integers(0, min(4, covered - 1 - before)))
+        size.append(covered - before - after)
+        padding.append((before, after))
+    options = {"stride": stride, "padding": tuple(padding), "dilation": dilation, "groups": groups}
+    return (
+        functools.partial(convolution._conv2d, **options),
+        draw(arrays((draw(st.integers(1, 3)), inputs * groups, *size))),
+        draw(arrays((outputs, inputs, *taps))),
+        draw(st.none() | arrays((outputs,))),
+    )
+
+
+@contextlib.contextmanager
+def forcing(technique):
+    """Make `technique` compute every pass, and check at the end that it was asked to."""
+    spy = mock.Mock(wraps=technique)
+    with mock.patch.multiple(choice, for_values=lambda *_: spy, for_filter_gradient=lambda *_: spy):
+        yield
+    assert spy.correlate.called
+    assert spy.filter_gradient.called

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nnlite
+import nnlite.nn.functional as F
+from nnlite_kernels.cpu.images import depthwise, direct, few_outputs
+from tests.kernels.harness import arrays, compare, kernels_on, lay_out, task_counts
+from tests.kernels.images.layers import channel_counts, convolutions, forcing, pairs
+from tests.support import examples
+
+ONE = st.just(1)
+
+
+def normal(*shape):
+    return lay_out(np.random.default_rng(shape).standard_normal(shape).astype("f4"))
+
+
+@examples(60)
+@given(convolutions(), task_counts)
+def test_direct(layer, tasks):
+    with forcing(direct):
+        assert "contraction" in compare(*layer, tasks=tasks, floor=1)
+
+
+@examples(30)
+@given(convolutions(inputs=ONE, outputs=ONE, groups=channel_counts), task_counts)
+def test_depthwise(layer, tasks):
+    with forcing(depthwise):
+        launched = compare(*layer, tasks=tasks, floor=1)
+    assert "lanewise_contraction" in launched
+    assert "contraction" not in launched
+
+
+@examples(20)
+@given(convolutions(outputs=st.integers(1, 3), groups=ONE, stride=st.just((1, 1))), task_counts)
+def test_few_outputs(layer, tasks):
+    with forcing(few_outputs):
+        assert "lanewise_contraction" in compare(*layer, tasks=tasks, floor=1)
+
+
+@examples(40)
+@given(convolutions(), task_counts)
+def test_whichever_technique_is_chosen(layer, tasks):
+    compare(*layer, tasks=tasks, floor=1)
+
+
+@pytest.mark.parametrize("tasks", [1, 3, 16])
+def test_direct_over_several_blocks_of_rows_and_steps(tasks):
+    x, weight, bias = normal(2, 70, 21, 20), normal(35, 70, 3, 3), normal(35)
+    with forcing(direct):
+        compare(lambda *inputs: F.conv2d(*inputs, padding=1), x, weight, bias, tasks=tasks)
+
+
+@examples(40)
+@given(st.data(), pairs(1, 4), pairs(1, 3), pairs(1, 2), st.integers(1, 3), task_counts)
+def test_transposed(data, taps, stride, dilation, groups, tasks):
+    inputs, outputs, size = data.draw(st.tuples(channel_counts, channel_counts, pairs(3, 6)))
+    extra = [data.draw(st.integers(0, step - 1)) for step in stride]
+    options = stride, data.draw(pairs(0, 1)), extra, groups, dilation
+    compare(
+        lambda *inputs: F.conv_transpose2d(*inputs, *options),
+        data.draw(arrays((2, inputs * groups, *size))),
+        data.draw(arrays((inputs * groups, outputs, *taps))),
+        data.draw(st.none() | arrays((outputs * groups,))),
+        tasks=tasks,
+    )
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1), (3, 2, 1, 0)])
+def test_the_weights_gradient_has_the_weights_strides(order):
+    weight = nnlite.from_numpy(lay_out(normal(6, 5, 3, 2), order)).requires_grad_()
+    with kernels_on():
+        F.conv2d(normal(2, 5, 7, 7), weight).sum().backward()
+    assert np.asarray(weight.grad).strides == np.asarray(weight).strides
+
+
+def test_cells_that_no_window_covers_get_zeros():
+    x = nnlite.ones(1, 1, 5, 5, requires_grad=True)
+    with kernels_on():
+        F.conv2d(x, nnlite.ones(1, 1, 2, 2), stride=2).sum().backward()
+    assert x.grad[0, 0].tolist() == [[1, 1, 1, 1, 0]] * 4 + [[0] * 5]
