@@ -1,11 +1,13 @@
-"""Modules that hold other modules."""
+"""Modules that hold other modules, or parameters."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
 from nnlite.nn.module import Module
+from nnlite.nn.parameter import Parameter
+from nnlite.ops.operands import TensorLike
 
 
 class _Numbered(Module):
@@ -87,3 +89,78 @@ class ModuleList(_Numbered):
 
     def __getitem__(self, index: int | slice) -> Any:
         return ModuleList(list(self)[index]) if isinstance(index, slice) else list(self)[index]
+
+
+class ModuleDict(Module):
+    """A dict whose modules are found by `parameters()`, `to` and `state_dict`."""
+
+    def __init__(
+        self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None
+    ) -> None:
+        super().__init__()
+        self.update(modules or ())
+
+    def __len__(self) -> int:
+        return len(self._modules)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._modules)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._modules[key]
+
+    def __setitem__(self, key: str, module: Module) -> None:
+        self.add_module(key, module)
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def keys(self) -> KeysView[str]:
+        return self._modules.keys()
+
+    def values(self) -> ValuesView[Module]:
+        return self._modules.values()
+
+    def items(self) -> ItemsView[str, Module]:
+        return self._modules.items()
+
+    def pop(self, key: str) -> Any:
+        module = self[key]
+        delattr(self, key)
+        return module
+
+    def update(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]]) -> None:
+        for key, module in dict(modules).items():
+            self[key] = module
+
+
+class ParameterList(Module):
+    """A list whose parameters are found likewise. A plain tensor becomes a `Parameter`."""
+
+    def __init__(self, values: Iterable[TensorLike] | None = None) -> None:
+        super().__init__()
+        self.extend(() if values is None else values)
+
+    def __len__(self) -> int:
+        return len(self._parameters)
+
+    def __iter__(self) -> Iterator[Parameter]:
+        return iter(self._parameters.values())
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return ParameterList(list(self)[index]) if isinstance(index, slice) else list(self)[index]
+
+    def __setitem__(self, index: int, value: TensorLike) -> None:
+        self._store(range(len(self))[index], value)
+
+    def append(self, value: TensorLike) -> Self:
+        self._store(len(self), value)
+        return self
+
+    def extend(self, values: Iterable[TensorLike]) -> Self:
+        for value in list(values):
+            self.append(value)
+        return self
+
+    def _store(self, index: int, value: TensorLike) -> None:
+        setattr(self, str(index), value if isinstance(value, Parameter) else Parameter(value))

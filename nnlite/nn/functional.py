@@ -19,15 +19,26 @@ from nnlite.ops.counting import one_hot
 from nnlite.ops.cross_entropy import cross_entropy, nll_loss
 from nnlite.ops.dropout import dropout, dropout2d
 from nnlite.ops.embedding import embedding
-from nnlite.ops.losses import mse_loss
-from nnlite.ops.normalization import batch_norm, layer_norm
+from nnlite.ops.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    mse_loss,
+    smooth_l1_loss,
+)
+from nnlite.ops.normalization import batch_norm, layer_norm, normalize
 from nnlite.ops.pooling import adaptive_avg_pool2d, avg_pool2d, max_pool1d, max_pool2d
 from nnlite.ops.products import linear
+from nnlite.ops.resizing import interpolate, pad
 
 __all__ = [
     "adaptive_avg_pool2d",
     "avg_pool2d",
     "batch_norm",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
     "conv1d",
     "conv2d",
     "conv_transpose2d",
@@ -37,6 +48,10 @@ __all__ = [
     "elu",
     "embedding",
     "gelu",
+    "huber_loss",
+    "interpolate",
+    "kl_div",
+    "l1_loss",
     "layer_norm",
     "leaky_relu",
     "linear",
@@ -46,11 +61,14 @@ __all__ = [
     "max_pool2d",
     "mse_loss",
     "nll_loss",
+    "normalize",
     "one_hot",
+    "pad",
     "relu",
     "scaled_dot_product_attention",
     "sigmoid",
     "silu",
+    "smooth_l1_loss",
     "softmax",
     "softplus",
     "tanh",

@@ -1,5 +1,6 @@
 """The dense layer, and the layers that only pass values on."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from nnlite.core.device import DeviceLike
@@ -10,7 +11,7 @@ from nnlite.nn.module import Module
 from nnlite.nn.parameter import new_parameter
 from nnlite.ops.operands import TensorLike
 from nnlite.ops.products import linear
-from nnlite.ops.shapes import flatten
+from nnlite.ops.shapes import flatten, unflatten
 
 
 class Linear(Module):
@@ -50,6 +51,17 @@ class Flatten(Module):
 
     def forward(self, input: TensorLike) -> Tensor:
         return flatten(input, self.start_dim, self.end_dim)
+
+
+class Unflatten(Module):
+    """Splits one axis into several."""
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        super().__init__()
+        self.dim, self.unflattened_size = dim, unflattened_size
+
+    def forward(self, input: TensorLike) -> Tensor:
+        return unflatten(input, self.dim, self.unflattened_size)
 
 
 class Identity(Module):

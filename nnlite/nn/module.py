@@ -72,7 +72,13 @@ class Module:
                 f"{type(self).__name__}.{name}: got {type(value).__name__}, expected a Parameter. "
                 f"To change its values, assign to {name}.data"
             )
+        if value is not None and name in vars(self).get("_buffer_is_saved", ()):
+            value = read(f"{type(self).__name__}.{name}", value)  # Or it would stop being saved.
         object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        self._buffer_is_saved.pop(name, None)
 
     if TYPE_CHECKING:
 
@@ -84,6 +90,8 @@ class Module:
                 f"{type(self).__name__}.{name}: got {type(value).__name__}, "
                 f"expected a {kind.__name__}"
             )
+        if not isinstance(name, str):
+            raise TypeError(f"{type(self).__name__}: got the name {name!r}, expected a string")
         taken = hasattr(type(self), name) or not isinstance(vars(self).get(name), kind | None)
         if not name or "." in name or taken:
             raise KeyError(
@@ -258,6 +266,7 @@ class Module:
             for name, x in values.items()
             if x.shape != own[name].shape
         ]
+        faults += [f"{name} is read-only" for name in values if _is_read_only(own[name])]
         if strict:
             faults += [
                 f"{what} keys {names}"
@@ -290,6 +299,10 @@ class Module:
 
 def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
+
+
+def _is_read_only(x: Tensor) -> bool:
+    return not x.is_cuda and not x.array.flags.writeable
 
 
 def _distinct(named: Iterable[tuple[str, Part]], once: bool) -> Iterator[tuple[str, Part]]:

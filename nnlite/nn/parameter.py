@@ -1,5 +1,7 @@
 """The tensors that a module trains."""
 
+from typing import Any
+
 from nnlite.core.device import DeviceLike
 from nnlite.core.dtypes import DType
 from nnlite.core.tensor import Tensor
@@ -14,6 +16,10 @@ class Parameter(Tensor):
         source = zeros(0) if data is None else read("Parameter", data)
         self.array, self._version = source.array, source._version
         self.requires_grad = requires_grad
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a model starts without gradients."""
+        return super().__getstate__() | {"_grad": None}
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

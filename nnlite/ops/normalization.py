@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from nnlite.core.grad_mode import no_grad
+from nnlite.ops.arithmetic import div
 from nnlite.ops.operands import Dims, Shape, TensorLike, alike, floating, is_tensor, sizes
 from nnlite.ops.recording import fused
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
-def _normalize(
+def _standardize(
     x: Tensor, mean: Tensor, var: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Tensor:
     y = (x - mean) * (var + eps).rsqrt()
@@ -24,7 +25,7 @@ def _normalize(
 @fused
 def _layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float) -> Tensor:
     mean, var = x.mean(-1, keepdim=True), x.var(-1, correction=0, keepdim=True)
-    return _normalize(x, mean, var, weight, bias, eps)
+    return _standardize(x, mean, var, weight, bias, eps)
 
 
 def layer_norm(
@@ -48,11 +49,17 @@ def layer_norm(
     return _layer_norm(x.flatten(-len(shape)), *flat, eps=float(eps)).reshape(x.shape)
 
 
+def normalize(input: TensorLike, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """Vectors along `dim`, divided by their p-norm, or by `eps` if that is larger."""
+    (x,) = alike("normalize", input)
+    return div(x, x.norm(p, dim, keepdim=True).clamp(min=eps))
+
+
 @fused
 def _batch_norm_eval(
     x: Tensor, mean: Tensor, var: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
 ) -> Tensor:
-    return _normalize(x.movedim(1, -1), mean, var, weight, bias, eps).movedim(-1, 1)
+    return _standardize(x.movedim(1, -1), mean, var, weight, bias, eps).movedim(-1, 1)
 
 
 @fused
@@ -61,7 +68,7 @@ def _batch_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Also returns each channel's mean and variance, off the tape, for the running statistics."""
     mean, var = x.mean((0, 2, 3)), x.var((0, 2, 3), correction=0)
-    y = _normalize(x.movedim(1, -1), mean, var, weight, bias, eps).movedim(-1, 1)
+    y = _standardize(x.movedim(1, -1), mean, var, weight, bias, eps).movedim(-1, 1)
     return y, mean.detach(), var.detach()
 
 
@@ -72,7 +79,7 @@ def batch_norm(
     weight: TensorLike | None = None,
     bias: TensorLike | None = None,
     training: bool = False,
-    momentum: float = 0.1,
+    momentum: float | Tensor = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
     """Give each channel of (N, C, ...) mean 0 and variance 1.
@@ -110,7 +117,7 @@ def batch_norm(
 
 
 @no_grad()
-def _move_toward(running: TensorLike | None, value: Tensor, momentum: float) -> None:
+def _move_toward(running: TensorLike | None, value: Tensor, momentum: float | Tensor) -> None:
     average = floating("batch_norm", running)
     average.copy_((1 - momentum) * average + momentum * value)
 

@@ -8,7 +8,7 @@ the output there is 0. Each op returns the (T, N, hidden) outputs, then the fina
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nnlite.core.device import check_range
 from nnlite.ops.arithmetic import where
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 Tensors: TypeAlias = "tuple[Tensor, ...]"
-Lengths: TypeAlias = "TensorLike | Sequence[int]"
+Lengths: TypeAlias = TensorLike | Sequence[int]
 
 #: How many blocks of `hidden` rows each kind stacks in its weights.
 GATES = {"tanh": 1, "relu": 1, "gru": 3, "lstm": 4}
@@ -139,7 +139,7 @@ def recur(
     for given, (what, shape) in zip(tensors[1:], expected, strict=True):
         if given is not None and given.shape != shape:
             raise ValueError(f"{op}: got {what} of shape {given.shape}, expected {shape}")
-    inputs = (*tensors, None if lengths is None else lengths.to(tensors[0].device))
+    inputs: list[Any] = [*tensors, None if lengths is None else lengths.to(tensors[0].device)]
     if kind == "lstm":
         return _lstm(*inputs, reverse=reverse)
     if kind == "gru":
