@@ -1,0 +1,117 @@
+"""`check_function`: `gradcheck` on many drawn inputs, with a failure shrunk to the smallest."""
+
+from __future__ import annotations
+
+import inspect
+import textwrap
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from nnlite.autograd import Function
+from nnlite.core.tensor import Tensor
+from nnlite.testing.gradients import gradcheck
+from nnlite.testing.subject import isolated, map_nested, on_host, tensors_in
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+
+def check_function(
+    function: type[Function] | Callable[..., Any],
+    inputs: SearchStrategy[Any] | None = None,
+    *,
+    reference: Callable[..., Any] | None = None,
+    order: Literal[1, 2] = 1,
+    wrt: Collection[int] | None = None,
+    max_examples: int = 50,
+) -> bool:
+    """Return True if an op holds up on many inputs, or raise an AssertionError on the smallest.
+
+    Its gradients must pass `gradcheck`, and its values must not depend on its inputs' strides. If
+    there is a `reference`, which takes the same inputs, the values must be the same as that gives.
+
+    `inputs` is a strategy for a tensor or a tuple of arguments. By default each required argument
+    gets a tensor with values from −2 to 2, and their shapes broadcast together.
+    """
+    __tracebackhide__ = True
+    # This comes first, since it says what to install if Hypothesis is missing.
+    from nnlite.testing import strategies  # isort: skip
+    import hypothesis
+
+    call = function.apply if _is_function_class(function) else function  # type: ignore[union-attr]
+    if inputs is None:
+        shapes = strategies.shapes(min_dims=1)
+        inputs = strategies.broadcastable_tensors(_arity(function), shapes, ties=True)
+    failures: list[tuple[Any, Exception]] = []
+
+    @hypothesis.settings(
+        max_examples=max_examples,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(inputs)
+    def holds(drawn: Any) -> None:
+        arguments = drawn if isinstance(drawn, tuple) else (drawn,)
+        try:
+            gradcheck(call, arguments, order=order, wrt=wrt)
+            _check_values(call, arguments, reference)
+        except Exception as error:
+            failures.append((arguments, error))
+            raise AssertionError from None  # One kind of failure, so that any may shrink to any.
+
+    try:
+        holds()
+    except AssertionError:
+        arguments, error = failures[-1]
+        name = getattr(function, "__name__", type(function).__name__)
+        raise AssertionError(_report(name, arguments, error)) from (
+            None if isinstance(error, AssertionError) else error
+        )
+    return True
+
+
+def _is_function_class(function: object) -> bool:
+    return isinstance(function, type) and issubclass(function, Function)
+
+
+def _arity(function: Any) -> int:
+    """How many arguments must be given by position."""
+    takes_ctx = _is_function_class(function) and function.setup_context is None
+    parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+    positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    count = sum(p.default is p.empty for p in positional) - takes_ctx
+    if count < 1:
+        raise TypeError("check_function: cannot tell what the op takes. Pass a strategy as inputs")
+    return count
+
+
+def _check_values(
+    call: Callable[..., Any], arguments: tuple[Any, ...], reference: Callable[..., Any] | None
+) -> None:
+    def results(fn: Callable[..., Any], given: Any) -> list[np.ndarray[Any, Any]]:
+        with isolated(fn, given, wrt=()) as subject:
+            return [on_host(y) for y in subject.run()]
+
+    dense = map_nested(lambda x, _: x.contiguous() if isinstance(x, Tensor) else x, arguments)
+    rivals = {"contiguous copies of the inputs give": results(call, dense)}
+    if reference is not None:
+        rivals["the reference gives"] = results(reference, arguments)
+    own = results(call, arguments)
+    for who, theirs in rivals.items():
+        if [y.shape for y in own] != [y.shape for y in theirs] or not all(
+            np.allclose(a, b, 1e-7, 1e-10, equal_nan=True) for a, b in zip(own, theirs, strict=True)
+        ):
+            raise AssertionError(f"forward gives {own}, but {who} {theirs}")
+
+
+def _report(name: str, arguments: tuple[Any, ...], error: Exception) -> str:
+    shapes = " and ".join(str(x.shape) for x in tensors_in(arguments))
+    listed = textwrap.indent("\n".join(map(repr, arguments)), "  ")
+    what = error if isinstance(error, AssertionError) else f"{type(error).__name__}: {error}"
+    return f"check_function: {name} fails. The smallest shapes found: {shapes}\n{listed}\n{what}"
