@@ -84,7 +84,7 @@ def test_a_long_sum_of_like_terms_stays_accurate(rows, zeros):
 
 def test_the_platform_blas_takes_the_product_on_apple(monkeypatch):
     monkeypatch.setattr(products, "PLATFORM_BLAS", True)
-    launched = compare(F.linear, normal(50, 60), normal(70, 60), normal(70), forced=False)
+    launched = compare(F.linear, normal(90, 60), normal(70, 60), normal(70), forced=False)
     launched |= compare(nnlite.matmul, normal(2, 50, 60), normal(2, 60, 9), forced=False)
     assert not any("product" in name for name in launched)
 

@@ -12,6 +12,7 @@ from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, gapless
 from nnlite_kernels.cpu.runtime import (
     LANES,
     Doubles,
+    Flat,
     Floats,
     count_tasks,
     kernel,
@@ -37,17 +38,11 @@ def _sum_squares(
 
 @kernel
 def _scale_and_clamp(
-    task: int,
-    n_tasks: int,
-    count: int,
-    sizes: list[int],
-    arrays: list[Floats],
-    factors: list[float],
-    limit: float,
+    task: int, n_tasks: int, count: int, arrays: list[Flat], factors: list[float], limit: float
 ) -> None:
     for n in range(count):
-        array, factor = arrays[n], factors[n]
-        start, stop = span(task, n_tasks, sizes[n], LANES)
+        array, factor = arrays[n].data, factors[n]
+        start, stop = span(task, n_tasks, arrays[n].size, LANES)
         for i in range(start, stop, LANES):
             x = factor * load(array, i, stop - i)
             store(array, i, where(x > limit, limit, where(x < -limit, -limit, x)), stop - i)
@@ -83,9 +78,8 @@ def _edit(arrays: list[Array], factors: list[float], limit: float) -> bool:
         return False
     if not all(array.flags.writeable and gapless(array) is array for array in arrays):
         return False
-    _scale_and_clamp.launch(
-        count_tasks(sum(sizes), GRAIN), len(sizes), sizes, arrays, factors, limit
-    )
+    flat = [array.ravel("K") for array in arrays]
+    _scale_and_clamp.launch(count_tasks(sum(sizes), GRAIN), len(flat), flat, factors, limit)
     return True
 
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from nnlite_kernels import Array, Result, settings
 from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, in_c_order
-from nnlite_kernels.cpu.products import batched, product
+from nnlite_kernels.cpu.products import PRODUCT_GRAIN, batched, product, thin
+from nnlite_kernels.cpu.products.dense import dense_product
 from nnlite_kernels.cpu.runtime import (
     LANES,
     Floats,
@@ -46,9 +49,14 @@ def linear(x: Array, weight: Array, bias: Array | None) -> Result | None:
         return None
     if x.ndim != 2:
         return _over_rows(x, weight, bias)
-    largest = max(x.size, len(x) * len(weight), weight.size // 2)
-    if largest < small.SIZE and not settings.forced:
-        return small.linear(x, weight, bias)
+    if bias is not None and bias.strides != (4,):
+        bias = bias.copy()
+    rows, (outputs, inputs) = len(x), weight.shape
+    if rows * outputs * inputs < PRODUCT_GRAIN and not settings.forced:
+        if rows * (inputs + outputs) < small.SIZE and inputs * outputs < 2 * small.SIZE:
+            return small.linear(x, weight, bias)
+        if rows > thin.MOST_ROWS:
+            return _modest(x, weight, bias)
 
     def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
         return (
@@ -58,6 +66,24 @@ def linear(x: Array, weight: Array, bias: Array | None) -> Result | None:
         )
 
     return product(x, weight.T, bias), backward
+
+
+def _modest(x: Array, weight: Array, bias: Array | None) -> Result:
+    """A layer so small that choosing a technique, threads and buffers would take longer than it."""
+    y = np.empty((len(x), len(weight)), FLOAT32)
+    dense_product.launch(1, x, weight.T, y, bias)
+
+    def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
+        for_x = for_weight = for_bias = None
+        if needs[0]:
+            dense_product.launch(1, grad, weight, for_x := np.empty(x.shape, FLOAT32), None)
+        if needs[1]:
+            dense_product.launch(1, grad.T, x, for_weight := np.empty(weight.shape, FLOAT32), None)
+        if needs[2]:
+            _column_sums.launch(1, in_c_order(grad), for_bias := np.empty(len(weight), FLOAT32))
+        return for_x, for_weight, for_bias
+
+    return y, backward
 
 
 def _over_rows(x: Array, weight: Array, bias: Array | None) -> Result:

@@ -135,7 +135,7 @@ def test_lists_tuples_and_none_are_arguments():
     ("arguments", "message"),
     [
         ((ROWS, (1, True)), "4 arguments"),
-        ((None, (1, True), None), "a list for rows"),
+        ((3, (1, True), None), "a list for rows"),
         (([np.zeros((1, 1))], (1, True), None), "float32 for rows"),
         (([ROWS[0][0]], (1, True), None), "2 dimensions for rows"),
         (([np.zeros((2, 2), "f4,u1")["f0"]], (1, True), None), "whole elements for rows"),

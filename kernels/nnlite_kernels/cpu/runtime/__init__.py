@@ -29,6 +29,7 @@ from nnlite_kernels.cpu.runtime.host import LANES, REGISTERS
 from nnlite_kernels.cpu.runtime.language import (
     Bytes,
     Doubles,
+    Flat,
     Floats,
     Ints,
     Longs,
@@ -69,6 +70,7 @@ __all__ = [
     "REGISTERS",
     "Bytes",
     "Doubles",
+    "Flat",
     "Floats",
     "Ints",
     "Kernel",

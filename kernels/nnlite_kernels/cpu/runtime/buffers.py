@@ -59,10 +59,8 @@ def zeros(shape: Sequence[int], dtype: np.dtype[Any] = FLOAT32) -> Array:
 
 def empty_like(array: Array) -> Array:
     """An uninitialised array without gaps, whose axes lie in memory in the order of `array`'s."""
-    if array.nbytes < SMALLEST:
-        return np.empty_like(array)
     if array.flags.c_contiguous:
-        return empty(array.shape, array.dtype)
+        return (np.empty if array.nbytes < SMALLEST else empty)(array.shape, array.dtype)
     strides = array.strides
     order = sorted(range(array.ndim), key=lambda axis: -abs(strides[axis]))
     block = empty([array.shape[axis] for axis in order], array.dtype)

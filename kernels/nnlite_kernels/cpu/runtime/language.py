@@ -5,7 +5,8 @@ These are declarations. `compiler/` says which instructions each one becomes, an
 works outside a kernel. There are no bounds checks.
 
 A kernel's parameters are annotated with `int`, `float`, `bool`, a pointer type, a `NamedTuple` of
-these, or a `list` of these. See `Matrix` for arrays that arrive with their shape and strides.
+these, or a `list` of these, which may be None. See `Matrix` and `Flat` for arrays that arrive
+with their shape.
 """
 
 from collections.abc import Callable
@@ -81,6 +82,13 @@ class Matrix(NamedTuple):
     cols: int
     row_stride: int
     col_stride: int
+
+
+class Flat(NamedTuple):
+    """A writable array in C order, of any rank. Any other array raises `BufferError`."""
+
+    data: Floats
+    size: int
 
 
 class Vec:

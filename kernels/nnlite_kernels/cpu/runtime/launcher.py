@@ -66,8 +66,9 @@ def _link_runtime() -> None:
     llvm.initialize_native_asmprinter()
     for name in PYTHON_API:
         llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
-    for name, value in {"None": None, "TypeError": TypeError, "ndarray": np.ndarray}.items():
-        llvm.add_symbol(f"nnlite_{name}", id(value))
+    for kind in BufferError, TypeError, np.ndarray:
+        llvm.add_symbol(f"nnlite_{kind.__name__}", id(kind))
+    llvm.add_symbol("nnlite_None", id(None))
     llvm.add_symbol("nnlite_board", threads.board.ctypes.data)
     llvm.add_symbol("nnlite_run_tasks", _link(threads.run_tasks, from_python=False))
     threads.board[threads.WORKER_MAIN] = _link(threads.worker_main, from_python=False)

@@ -4,9 +4,8 @@ In NumPy each line of an update is a pass over memory. Here a vector of weights,
 state is loaded once, goes through the whole rule in registers, and is stored once.
 """
 
-import itertools
-import operator
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 from nnlite_kernels import Array, Update, settings
@@ -14,19 +13,20 @@ from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, gapless, laid_like
 from nnlite_kernels.cpu.runtime import (
     LANES,
+    Flat,
     Floats,
     Vec,
     count_tasks,
     helper,
     kernel,
     load,
+    missing,
     span,
     store,
     where,
 )
 
 SMALLEST_NORMAL = 2.0**-126
-_IS_PLAIN = operator.attrgetter("flags.carray")  # writable, and in C order
 
 
 class Place(NamedTuple):
@@ -51,6 +51,17 @@ def keep(state: Floats, place: Place, value: Vec) -> Vec:
     return value
 
 
+class _State(NamedTuple):
+    first: list[Flat]
+    second: list[Flat]
+    third: list[Flat]
+
+
+@helper
+def _at(pieces: list[Flat], n: int) -> Floats:
+    return pieces[n].data if pieces else missing(Floats)
+
+
 def sweep(
     rule: Callable[[Vec, Vec, Place, Any], Vec],
     pieces: tuple[str, ...],
@@ -68,26 +79,25 @@ def sweep(
         task: int,
         n_tasks: int,
         count: int,
-        sizes: list[int],
-        params: list[Floats],
-        grads: list[Floats],
-        firsts: list[Floats],
-        seconds: list[Floats],
-        thirds: list[Floats],
+        params: list[Flat],
+        grads: list[Flat],
+        state: _State,
         own_numbers: list[numbers],
         sign: float,
         decay: float,
     ) -> None:
         for n in range(count):
-            param, grad, own = params[n], grads[n], own_numbers[n]
-            first, second, third = firsts[n], seconds[n], thirds[n]
-            start, stop = span(task, n_tasks, sizes[n], LANES)
+            param, grad, own = params[n].data, grads[n].data, own_numbers[n]
+            first, second, third = _at(state.first, n), _at(state.second, n), _at(state.third, n)
+            start, stop = span(task, n_tasks, params[n].size, LANES)
             for i in range(start, stop, LANES):
                 weights, gradient = load(param, i, stop - i), sign * load(grad, i, stop - i)
                 if decay:
                     gradient += decay * weights
                 place = Place(first, second, third, i, stop - i)
                 store(param, i, rule(weights, gradient, place, own), stop - i)
+
+    names = (*pieces, "", "")[:3]
 
     def step(
         params: list[Array],
@@ -96,31 +106,45 @@ def sweep(
         steps: list[int],
         group: Mapping[str, Any],
     ) -> bool:
-        sizes = [param.size for param in params]
-        total, count = sum(sizes), len(sizes)
-        if params[0].dtype != FLOAT32 or (total < 2 * small.SIZE and not settings.forced):
+        total, count = 0, len(params)
+        for param in params:
+            total += param.size
+        if param.dtype != FLOAT32 or (total < 2 * small.SIZE and not settings.forced):
             return False
-        edited, stand_ins = [params, *slots.values()], []
-        if not all(map(_IS_PLAIN, itertools.chain(grads, *edited))):
-            if not all(array.flags.writeable for arrays in edited for array in arrays):
-                return False
-            params = [gapless(param) for param in params]
-            grads = list(map(laid_like, grads, params))
-            slots = {name: list(map(laid_like, slots[name], params)) for name in slots}
-            stand_ins = [params, *slots.values()]
-        absent = [None] * count
-        state = [slots.get(name, absent) for name in (*pieces, "", "")[:3]]
-        at_step = {step: numbers_at(group, step) for step in set(steps)}
-        own = [at_step[step] for step in steps]
+        if steps.count(steps[0]) == count:
+            own = [numbers_at(group, steps[0])] * count
+        else:
+            own = [numbers_at(group, step) for step in steps]
         sign = -1 if group["maximize"] else 1
         decay = 0 if group.get("decoupled_weight_decay") else group["weight_decay"]
-        update.launch(
-            count_tasks(total, GRAIN), count, sizes, params, grads, *state, own, sign, decay
-        )
-        for arrays, copies in zip(edited, stand_ins, strict=False):
-            for array, copy in zip(arrays, copies, strict=True):
-                if copy is not array:
-                    array[...] = copy
+        n_tasks, state = count_tasks(total, GRAIN), tuple(map(slots.get, names))
+        try:
+            update.launch(n_tasks, count, params, grads, state, own, sign, decay)
+        except BufferError:
+            return _step_flattened(step, params, grads, slots, steps, group)
         return True
 
     return step
+
+
+def _step_flattened(
+    step: Update,
+    params: list[Array],
+    grads: list[Array],
+    slots: dict[str, list[Array]],
+    steps: list[int],
+    group: Mapping[str, Any],
+) -> bool:
+    """Step arrays of any layout, in each parameter's memory order, through copies where needed."""
+    edited = [params, *slots.values()]
+    if not all(array.flags.writeable for arrays in edited for array in arrays):
+        return False
+    models = list(map(gapless, params))
+    grads = [grad if grad.flags.writeable else grad.copy("K") for grad in grads]
+    stand_ins = [list(map(laid_like, arrays, models)) for arrays in (grads, models, *edited[1:])]
+    flat_grads, flat_params, *state = ([x.ravel("K") for x in arrays] for arrays in stand_ins)
+    step(flat_params, flat_grads, dict(zip(slots, state, strict=True)), steps, group)
+    for array, stand_in in zip(chain(*edited), chain(*stand_ins[1:]), strict=True):
+        if stand_in is not array:
+            array[...] = stand_in
+    return True

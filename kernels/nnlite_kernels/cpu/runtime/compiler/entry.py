@@ -15,12 +15,13 @@ from numba.core import cgutils
 
 from nnlite_kernels.cpu.runtime.compiler.frontend import context
 from nnlite_kernels.cpu.runtime.compiler.values import ADDRESS, I8, I32, I64, PointerType, call
-from nnlite_kernels.cpu.runtime.language import Pointer
+from nnlite_kernels.cpu.runtime.language import Flat, Floats, Pointer
 
 VOID = ir.VoidType()
 # Where NumPy 2 keeps the fields of an array and of a dtype, in bytes after the object's header.
-DATA, RANK, SHAPE, STRIDES, DTYPE = 0, 8, 16, 24, 40
+DATA, RANK, SHAPE, STRIDES, DTYPE, FLAGS = 0, 8, 16, 24, 40, 48
 KIND, ITEMSIZE = 8, 24
+WRITABLE_C_ORDER = 0x401
 
 
 def parameter_types(function: Callable[..., None]) -> tuple[Any, ...]:
@@ -111,24 +112,25 @@ class _Reader:
             return call(builder, "PyFloat_AsDouble", ir.DoubleType(), value)
         if hint is bool:
             return builder.icmp_signed(">", call(builder, "PyObject_IsTrue", I32, value), I32(0))
-        if typing.get_origin(hint) is list:
-            return self._list(value, typing.get_args(hint)[0], name)
-        if issubclass(hint, Pointer):
-            result = cgutils.alloca_once(builder, context.get_value_type(_numba_type(hint)))
+        if isinstance(kind := _numba_type(hint), PointerType):
+            result = cgutils.alloca_once(builder, context.get_value_type(kind))
             with builder.if_then(builder.icmp_unsigned("!=", value, self.symbol("None"))):
-                builder.store(self._data(value, hint, name), result)
+                read = self._list if typing.get_origin(hint) else self._data
+                builder.store(read(value, hint, name), result)
             return builder.load(result)
         fields = _parameters(hint)
-        if hint._fields[0] == "data":
+        if hint is Flat:
+            values = self._flat(value, name)
+        elif hint._fields[0] == "data":
             values = self._array(value, fields["data"], len(fields) // 2, name)
         else:
             size = call(builder, "PyTuple_Size", I64, value)
             self.expect(size, len(fields), f"a {hint.__name__} for {name}")
             values = [
-                self.read(call(builder, "PyTuple_GetItem", ADDRESS, value, I64(index)), kind, field)
-                for index, (field, kind) in enumerate(fields.items())
+                self.read(call(builder, "PyTuple_GetItem", ADDRESS, value, I64(index)), part, field)
+                for index, (field, part) in enumerate(fields.items())
             ]
-        return context.make_tuple(builder, _numba_type(hint), values)
+        return context.make_tuple(builder, kind, values)
 
     def _data(self, array: Any, hint: type[Pointer], name: str) -> Any:
         dtype, wanted = np.dtype(hint.dtype), f"an array of {hint.dtype} for {name}"
@@ -151,7 +153,19 @@ class _Reader:
             self.expect(builder.srem(stride, itemsize), 0, f"strides of whole elements for {name}")
         return [data, *shape, *(builder.sdiv(stride, itemsize) for stride in strides)]
 
+    def _flat(self, array: Any, name: str) -> list[Any]:
+        builder, data = self.builder, self._data(array, Floats, name)
+        lacking = builder.and_(builder.not_(self._field(array, FLAGS, I32)), I32(WRITABLE_C_ORDER))
+        self.fail_if(cgutils.is_true(builder, lacking), f"writable C order for {name}", BufferError)
+        shape, size = self._field(array, SHAPE, I64.as_pointer()), cgutils.alloca_once(builder, I64)
+        builder.store(I64(1), size)
+        with cgutils.for_range(builder, self._field(array, RANK, I32)) as axis:
+            length = builder.load(builder.gep(shape, [axis.index]))
+            builder.store(builder.mul(builder.load(size), length), size)
+        return [data, builder.load(size)]
+
     def _list(self, items: Any, hint: Any, name: str) -> Any:
+        [hint] = typing.get_args(hint)
         builder, kind = self.builder, _numba_type(hint)
         size = call(builder, "PyList_Size", I64, items)
         self.expect(builder.icmp_signed("<", size, I64(0)), 0, f"a list for {name}")
@@ -182,13 +196,13 @@ class _Reader:
     def expect(self, value: Any, wanted: int, description: str) -> None:
         self.fail_if(self.builder.icmp_signed("!=", value, value.type(wanted)), description)
 
-    def fail_if(self, condition: Any, expected: str = "") -> None:
+    def fail_if(self, condition: Any, expected: str = "", error: type = TypeError) -> None:
         builder = self.builder
         with builder.if_then(condition, likely=False):
             if expected:
                 message = f"kernel {self.kernel_name} expected {expected}"
                 text = context.insert_const_string(builder.module, message)
-                call(builder, "PyErr_SetString", VOID, self.symbol("TypeError"), text)
+                call(builder, "PyErr_SetString", VOID, self.symbol(error.__name__), text)
             builder.branch(self.failure)
 
     def leave(self, result: Any) -> None:
