@@ -4,14 +4,19 @@ import contextlib
 import functools
 from unittest import mock
 
+import numpy as np
 from hypothesis import strategies as st
 
 from nnlite.ops import convolution
 from nnlite_kernels.cpu.images import choice
-from tests.kernels.harness import arrays
+from tests.kernels.harness import arrays, lay_out
 
 #: Around one, two and four vectors at each lane count.
 channel_counts = st.sampled_from([1, 2, 3, 5, 8, 15, 16, 17, 32, 35, 64, 70])
+
+
+def normal(*shape):
+    return lay_out(np.random.default_rng(shape).standard_normal(shape).astype("f4"))
 
 
 def pairs(low, high):

@@ -7,14 +7,10 @@ import nnlite
 import nnlite.nn.functional as F
 from nnlite_kernels.cpu.images import depthwise, direct, few_outputs
 from tests.kernels.harness import arrays, compare, kernels_on, lay_out, task_counts
-from tests.kernels.images.layers import channel_counts, convolutions, forcing, pairs
+from tests.kernels.images.layers import channel_counts, convolutions, forcing, normal, pairs
 from tests.support import examples
 
 ONE = st.just(1)
-
-
-def normal(*shape):
-    return lay_out(np.random.default_rng(shape).standard_normal(shape).astype("f4"))
 
 
 @examples(60)

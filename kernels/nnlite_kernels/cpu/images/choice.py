@@ -6,9 +6,19 @@ from typing import Protocol
 from nnlite_kernels import Array
 from nnlite_kernels.cpu.images import depthwise, direct, few_outputs
 from nnlite_kernels.cpu.images.geometry import Window
+from nnlite_kernels.cpu.images.transforms import Axis
+from nnlite_kernels.cpu.images.winograd import Winograd
 from nnlite_kernels.cpu.runtime import LANES, ceil_div
 
 Shape = tuple[int, ...]
+
+#: Times, in multiply-adds of one vector: to move a vector to or from one of Winograd's points, to
+#: do so for a filter and for its gradient, and to pack a vector for the direct product.
+TRANSFORM_COST, FILTER_COST, FILTER_GRADIENT_COST, PACK_COST = 14, 50, 14, 12
+#: Winograd takes more kernels to compile and launch, so it must win by this factor and this time.
+MARGIN, OVERHEAD = 1.15, 200_000
+#: Points along an axis of a tile, and taps in a filter. More of either would round too much.
+POINT_COUNTS, TAPS = (4, 6, 8), range(3, 26)
 
 
 class Technique(Protocol):
@@ -32,7 +42,7 @@ def for_values(pixels: Shape, filters: Shape, window: Window) -> Technique:
     dots = rows * cols * ceil_div(inputs, LANES) + few_outputs.count_sums(inputs)
     if 2 * outputs * dots < rows * cols * inputs:
         return few_outputs
-    return direct
+    return _cheapest(pixels, filters, window, FILTER_COST)
 
 
 @functools.lru_cache(1024)
@@ -43,4 +53,25 @@ def for_filter_gradient(pixels: Shape, filters: Shape, window: Window) -> Techni
         return depthwise
     if window.down.stride == window.across.stride == 1 and 2 * outputs <= min(inputs, LANES):
         return few_outputs
-    return direct
+    return direct if groups > 1 else _cheapest(pixels, filters, window, FILTER_GRADIENT_COST)
+
+
+def _cheapest(pixels: Shape, filters: Shape, window: Window, filter_cost: int) -> Technique:
+    """The direct product, or the Winograd tile that clearly beats it."""
+    (count, height, width), (_, rows, cols, inputs, outputs) = pixels, filters
+    dense = all(s.stride == 1 and (s.dilation == 1 or s.taps == 1) for s in window)
+    if not (dense and rows * cols in TAPS and max(rows, cols) < max(POINT_COUNTS)):
+        return direct
+    vectors = inputs * ceil_div(outputs, LANES)
+    moved = ceil_div(inputs, LANES) + ceil_div(outputs, LANES)
+    plain = rows * cols * vectors * (count * height * width + PACK_COST)
+    costs: dict[Technique, float] = {direct: plain / MARGIN - OVERHEAD}
+    for points in POINT_COUNTS:
+        if points > max(rows, cols):
+            down, across = (
+                Axis(points - taps + 1 if taps > 1 else 1, taps) for taps in (rows, cols)
+            )
+            tiles = count * ceil_div(height, down.outputs) * ceil_div(width, across.outputs)
+            each_point = tiles * (vectors + TRANSFORM_COST * moved) + filter_cost * vectors
+            costs[Winograd(down, across)] = down.points * across.points * each_point
+    return min(costs, key=costs.__getitem__)

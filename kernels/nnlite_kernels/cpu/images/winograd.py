@@ -1,0 +1,273 @@
+"""Winograd's convolution: up to five times fewer multiplications, in all three passes.
+
+Images are cut into tiles and moved to Winograd's points (see `transforms`). There, each point is a
+plain matrix product over channels. A task does that for a block of tiles at a time, so that the
+transformed tiles never leave its cache.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from nnlite_kernels import Array
+from nnlite_kernels.cpu.blocks import CACHE_LINE
+from nnlite_kernels.cpu.images.contraction import tile_vectors
+from nnlite_kernels.cpu.images.geometry import Images, Window, with_fastest
+from nnlite_kernels.cpu.images.transforms import Axis, make_transform, matrix_a, matrix_b, matrix_g
+from nnlite_kernels.cpu.products import PRODUCT_GRAIN
+from nnlite_kernels.cpu.runtime import (
+    LANES,
+    REGISTERS,
+    Floats,
+    Kernel,
+    Matrix,
+    add_outer,
+    ceil_div,
+    count_tasks,
+    empty,
+    helper,
+    kernel,
+    load,
+    load_tile,
+    new_tile,
+    prefetch,
+    round_up,
+    routine,
+    span,
+    store,
+    store_tile,
+)
+
+TILE_ROWS = {4: 6, 2: 8, 1: 8} if REGISTERS == 32 else {2: 6, 1: 8}
+#: Tiles in a block, forward and for the filters' gradient. Every register tile's rows divide them.
+BLOCK, GRADIENT_BLOCK = 24, 48
+#: The transforms magnify rounding, so no sum runs over more terms than this before it is set aside.
+LONGEST_SUM = 128
+#: The most channels, of each side, whose gradient a task holds at once.
+SLICE = 128
+
+
+class Tiling(NamedTuple):
+    """How many tiles cover the outputs, and where the first one starts in the input."""
+
+    total: int
+    down: int
+    across: int
+    top: int
+    left: int
+
+
+@helper
+def _locate(tiling: Tiling, tile: int, height: int, width: int) -> tuple[int, int, int]:
+    """The image of a tile, and the row and column of its first output."""
+    line, col = divmod(tile, tiling.across)
+    image, row = divmod(line, tiling.down)
+    return image, row * height, col * width
+
+
+@helper
+def _plane(rows: int, cols: int) -> int:
+    """Room for one point's matrix: an odd count of cache lines, so that points do not collide."""
+    return (ceil_div(rows * cols, CACHE_LINE) | 1) * CACHE_LINE
+
+
+@functools.cache
+def _make_product(vectors: int) -> Callable[[Matrix, Floats, int, Floats, bool, Floats], None]:
+    height, width = TILE_ROWS[vectors], vectors * LANES
+
+    @routine
+    def multiply(a: Matrix, b: Floats, b_stride: int, c: Floats, add: bool, ahead: Floats) -> None:
+        """c = a·b or c += a·b, one tile wide. All three have room for whole tiles."""
+        for first in range(0, a.cols, LONGEST_SUM):
+            for i in range(0, a.rows, height):
+                tile = new_tile(height, vectors)
+                left, right = (
+                    a.data + (i * a.row_stride + first * a.col_stride),
+                    b + first * b_stride,
+                )
+                for _ in range(min(a.cols - first, LONGEST_SUM)):
+                    tile = add_outer(tile, left, a.row_stride, right)
+                    prefetch(ahead, 0)
+                    left, right, ahead = left + a.col_stride, right + b_stride, ahead + CACHE_LINE
+                if add or first:
+                    tile += load_tile(tile, c + i * width, width)
+                store_tile(tile, c + i * width, width)
+
+    return multiply
+
+
+@functools.cache
+def _make_forward(down: Axis, across: Axis, vectors: int) -> tuple[Kernel, Kernel]:
+    from_filters = make_transform(matrix_g, down, across, True)
+    from_inputs = make_transform(matrix_b, down, across, True)
+    to_outputs = make_transform(matrix_a, down, across, False)
+    multiply, width, points = _make_product(vectors), vectors * LANES, down.points * across.points
+    tile_rows, tile_cols = down.outputs, across.outputs
+
+    @kernel
+    def winograd_filters(task: int, n_tasks: int, filters: Images, u: Floats) -> None:
+        """u[panel, point] is a matrix of inputs × `width` outputs."""
+        inputs, plane = filters.count, _plane(filters.count, width)
+        start, stop = span(task, n_tasks, ceil_div(filters.channels, width) * inputs, 1)
+        for unit in range(start, stop):
+            panel, c = divmod(unit, inputs)
+            last, row = (
+                min((panel + 1) * width, filters.channels),
+                panel * points * plane + c * width,
+            )
+            from_filters(filters, c, 0, 0, panel * width, last, u + row, plane)
+
+    @kernel
+    def winograd(
+        task: int,
+        n_tasks: int,
+        x: Images,
+        u: Floats,
+        bias: Floats,
+        y: Images,
+        tiling: Tiling,
+        block: int,
+        work: Matrix,
+    ) -> None:
+        depth, panels = round_up(x.channels, LANES), ceil_div(y.channels, width)
+        u_plane, v_plane, m_plane = (
+            _plane(x.channels, width),
+            _plane(block, depth),
+            _plane(block, width),
+        )
+        v = work.data + task * work.row_stride
+        m = v + points * v_plane
+        start, stop = span(task, n_tasks, ceil_div(tiling.total, block) * panels, 1)
+        for unit in range(start, stop):
+            first, panel = unit // panels * block, unit % panels
+            count = min(block, tiling.total - first)
+            if unit == start or not panel:
+                for t in range(count):
+                    image, row, col = _locate(tiling, first + t, tile_rows, tile_cols)
+                    row, col = row + tiling.top, col + tiling.left
+                    from_inputs(x, image, row, col, 0, x.channels, v + t * depth, v_plane)
+            for point in range(points):
+                tiles = Matrix(v + point * v_plane, count, x.channels, depth, 1)
+                filters = u + (panel * points + point) * u_plane
+                multiply(tiles, filters, width, m + point * m_plane, False, filters + u_plane)
+            j, last = panel * width, min((panel + 1) * width, y.channels)
+            for t in range(count):
+                sums = m + t * width
+                if bias:  # the first point is 1, and what is added there reaches every output once
+                    for k in range(0, last - j, LANES):
+                        store(sums, k, load(sums, k) + load(bias, j + k, last - j - k))
+                image, row, col = _locate(tiling, first + t, tile_rows, tile_cols)
+                to_outputs(y, image, row, col, j, last, sums, m_plane)
+
+    return winograd_filters, winograd
+
+
+@functools.cache
+def _make_gradient(down: Axis, across: Axis, vectors: int) -> Kernel:
+    from_inputs = make_transform(matrix_b, down, across, True)
+    from_outputs = make_transform(matrix_a, down, across, True)
+    to_filters = make_transform(matrix_g, down, across, False)
+    multiply, width, points = _make_product(vectors), vectors * LANES, down.points * across.points
+    tile_rows, tile_cols, height = down.outputs, across.outputs, TILE_ROWS[vectors]
+
+    @kernel
+    def winograd_gradient(
+        task: int,
+        n_tasks: int,
+        x: Images,
+        grad: Images,
+        sums: Images,
+        tiling: Tiling,
+        block: int,
+        inputs: int,
+        outputs: int,
+        work: Matrix,
+    ) -> None:
+        """Each unit sums a part of the tiles, for a slice of `inputs` × `outputs` channels."""
+        v_plane, g_plane = _plane(block, inputs), _plane(block, outputs)
+        panel_size = round_up(inputs, height) * width
+        u_plane = _plane(outputs // width, panel_size)
+        v = work.data + task * work.row_stride
+        g = v + points * v_plane
+        u = g + points * g_plane
+        parts, tall, wide = (
+            sums.count // x.channels,
+            ceil_div(x.channels, inputs),
+            ceil_div(grad.channels, outputs),
+        )
+        start, stop = span(task, n_tasks, parts * tall * wide, 1)
+        for unit in range(start, stop):
+            part, c, k = unit // (tall * wide), unit // wide % tall * inputs, unit % wide * outputs
+            c_stop, k_stop = min(c + inputs, x.channels), min(k + outputs, grad.channels)
+            first, last = span(part, parts, tiling.total, 1)
+            blocks = ceil_div(last - first, block)
+            for index in range(blocks):
+                low, high = span(index, blocks, last - first, 1)
+                for t in range(high - low):
+                    image, row, col = _locate(tiling, first + low + t, tile_rows, tile_cols)
+                    from_outputs(grad, image, row, col, k, k_stop, g + t * outputs, g_plane)
+                    row, col = row + tiling.top, col + tiling.left
+                    from_inputs(x, image, row, col, c, c_stop, v + t * inputs, v_plane)
+                for point in range(points):
+                    tiles = Matrix(v + point * v_plane, c_stop - c, high - low, 1, inputs)
+                    for panel in range(ceil_div(k_stop - k, width)):
+                        right = g + (point * g_plane + panel * width)
+                        total = u + (point * u_plane + panel * panel_size)
+                        multiply(tiles, right, outputs, total, index > 0, total + panel_size)
+            for j in range(k, k_stop, width):
+                for i in range(c, c_stop):
+                    total = u + ((j - k) // width * panel_size + (i - c) * width)
+                    place = part * x.channels + i
+                    to_filters(sums, place, 0, 0, j, min(j + width, k_stop), total, u_plane)
+
+    return winograd_gradient
+
+
+class Winograd(NamedTuple):
+    """The technique with this tile, for one group, a stride of 1 and no dilation."""
+
+    down: Axis
+    across: Axis
+
+    def correlate(
+        self, x: Array, filters: Array, bias: Array | None, window: Window, out: Array
+    ) -> None:
+        """Fill `out` with the product of each window of `x` and the filters."""
+        inputs, outputs = filters.shape[3:]
+        vectors, tiling = tile_vectors(outputs), self._tiling(out, window)
+        width, points = vectors * LANES, self.down.points * self.across.points
+        n_tasks = count_tasks(tiling.total * points * inputs * outputs, PRODUCT_GRAIN)
+        block = BLOCK
+        block = min(block, round_up(ceil_div(tiling.total, n_tasks), TILE_ROWS[vectors]))
+        transform_filters, convolve = _make_forward(*self, vectors)
+        u = empty((ceil_div(outputs, width), points, _plane(inputs, width)))
+        transform_filters.launch(n_tasks, with_fastest(filters[0].transpose(2, 0, 1, 3), 3), u)
+        room = _plane(block, round_up(inputs, LANES)) + _plane(block, width)
+        convolve.launch(n_tasks, x, u, bias, out, tiling, block, empty((n_tasks, points * room)))
+
+    def filter_gradient(self, x: Array, grad: Array, window: Window, groups: int) -> Array:
+        """Partial sums of the filters' gradient, along a new first axis."""
+        inputs, outputs = x.shape[3], grad.shape[3]
+        vectors, tiling = tile_vectors(outputs), self._tiling(grad, window)
+        width, points = vectors * LANES, self.down.points * self.across.points
+        n_tasks = count_tasks(tiling.total * points * inputs * outputs, PRODUCT_GRAIN)
+        tall, wide = ceil_div(inputs, SLICE), ceil_div(outputs, SLICE)
+        some_inputs = round_up(ceil_div(inputs, tall), LANES)
+        some_outputs = round_up(ceil_div(outputs, wide), width)
+        block = GRADIENT_BLOCK
+        even = n_tasks // math.gcd(n_tasks, tall * wide) if tall * wide < 8 * n_tasks else 1
+        parts = min(round_up(ceil_div(tiling.total, block * LONGEST_SUM // 2), even), tiling.total)
+        sums = empty((parts * inputs, self.down.taps, self.across.taps, outputs))
+        room = _plane(block, some_inputs) + _plane(block, some_outputs)
+        room += _plane(round_up(some_inputs, TILE_ROWS[vectors]), some_outputs)
+        work = empty((n_tasks, points * room))
+        _make_gradient(*self, vectors).launch(
+            n_tasks, x, grad, sums, tiling, block, some_inputs, some_outputs, work
+        )
+        return sums.reshape(parts, 1, inputs, *sums.shape[1:]).transpose(0, 1, 3, 4, 2, 5)
+
+    def _tiling(self, y: Array, window: Window) -> Tiling:
+        down = ceil_div(y.shape[1], self.down.outputs)
+        across = ceil_div(y.shape[2], self.across.outputs)
+        return Tiling(len(y) * down * across, down, across, window.down.first, window.across.first)

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nnlite
+import nnlite.nn.functional as F
+from tests.kernels.harness import arrays, compare, kernels_on, lay_out, task_counts
+from tests.kernels.images.layers import channel_counts, normal, pairs
+from tests.support import examples
+
+image_shapes = st.builds(
+    lambda count, channels, size: (count, channels, *size),
+    st.integers(4, 7),
+    channel_counts,
+    pairs(1, 9),
+)
+
+
+def batch_norm(x, weight=None, bias=None):
+    return F.batch_norm(x, None, None, weight, bias, training=True)
+
+
+def layer_norm(x, weight=None, bias=None):
+    return F.layer_norm(x, x.shape[-1], weight, bias)
+
+
+def optional(size):
+    return st.none() | arrays((size,))
+
+
+@examples(40)
+@given(st.data(), image_shapes, task_counts)
+def test_batch_norm(data, shape, tasks):
+    inputs = data.draw(st.tuples(arrays(shape), optional(shape[1]), optional(shape[1])))
+    assert {"_channel_sums", "_channel_affine"} <= compare(batch_norm, *inputs, tasks=tasks)
+
+
+@examples(25)
+@given(st.data(), image_shapes, task_counts)
+def test_batch_norm_in_evaluation(data, shape, tasks):
+    x, mean, var = data.draw(st.tuples(arrays(shape), arrays(shape[1:2]), arrays(shape[1:2])))
+    inputs = x, mean, np.abs(var, out=var), *data.draw(st.tuples(*[optional(shape[1])] * 2))
+    assert "_channel_affine" in compare(F.batch_norm, *inputs, tasks=tasks, frozen=(1, 2))
+
+
+def test_the_running_statistics_are_the_batchs():
+    x, mean, var = 3 + 2 * normal(5, 7, 4, 3), nnlite.zeros(7), nnlite.zeros(7)
+    with kernels_on() as launched:
+        F.batch_norm(x, mean, var, training=True, momentum=1)
+    assert "_channel_sums" in launched
+    np.testing.assert_allclose(mean, x.mean((0, 2, 3)), 1e-5)
+    np.testing.assert_allclose(var, x.var((0, 2, 3), ddof=1), 1e-5)
+
+
+def test_a_poor_guess_of_the_mean_costs_a_second_pass_and_no_accuracy():
+    x = normal(16_000, 2)
+    x[::1001] = 1e4
+    compare(batch_norm, x)
+    with kernels_on() as launched:
+        batch_norm(x)
+    assert launched.count("_channel_sums") == 2
+
+
+@examples(40)
+@given(st.data(), st.lists(st.integers(1, 6), max_size=2), st.integers(4, 150), task_counts)
+def test_layer_norm(data, leading, size, tasks):
+    inputs = data.draw(st.tuples(arrays((*leading, size)), optional(size), optional(size)))
+    assert {"_layer_norm", "_layer_norm_gradient"} <= compare(layer_norm, *inputs, tasks=tasks)
+
+
+@pytest.mark.parametrize("norm", [batch_norm, layer_norm])
+@pytest.mark.parametrize("shape", [(40_000, 20), (20, 40_000)])
+def test_long_sums_far_from_zero(norm, shape):
+    compare(norm, lay_out(normal(*shape) + 1000), normal(shape[1]), normal(shape[1]))
+
+
+@pytest.mark.parametrize("norm", [batch_norm, layer_norm])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_what_is_not_finite_stays_so(norm, value):
+    x = normal(40, 19)
+    x[7, 18] = value
+    compare(norm, x, normal(19), normal(19))
