@@ -109,7 +109,7 @@ def measure(name: str, engines: list[str], options: argparse.Namespace) -> dict[
 
 
 def report(name: str, result: dict[str, Any]) -> None:
-    print(f"\n{name}: {result['share_of_peak']:.0%} of the multiply-add peak")
+    print(f"\n{name}")
     for engine, each in result["engines"].items():
         print(
             f"  {engine:14}{each['step_ms']:10.3f} ms a step{each['peak_memory_mb']:7.0f} MB"
@@ -153,18 +153,25 @@ def main() -> None:
         else:
             print(f"{engine}: left out, because {package} is not installed")
     peak = machine.peak_multiply_adds(options.threads)
-    facts = machine.describe(options.threads) | {"peak_gflops": round(2 * peak / 1e9)}
+    facts = machine.describe(options.threads)
     print(", ".join(f"{key} {value}" for key, value in facts.items()))
 
     results = {}
     for name in options.workloads or WORKLOADS:
-        result = measure(name, [e for e in engines if (e, name) not in LEFT_OUT], options)
-        seconds = result["engines"]["nnlite"]["step_ms"] / 1e3
-        results[name] = result | {"share_of_peak": result["multiply_adds"] / seconds / peak}
+        results[name] = measure(name, [e for e in engines if (e, name) not in LEFT_OUT], options)
+        # The best of several tries, because a shared machine is not always at its peak.
+        peak = max(peak, machine.peak_multiply_adds(options.threads))
         report(name, results[name])
         for engine in engines:
             if (engine, name) in LEFT_OUT:
                 print(f"  {engine}: {LEFT_OUT[engine, name]}")
+
+    facts["peak_gflops"] = round(2 * peak / 1e9)
+    print(f"\nDense multiply-adds a second, as a share of the peak of {facts['peak_gflops']} GFLOP/s")
+    for name, result in results.items():
+        seconds = result["engines"]["nnlite"]["step_ms"] / 1e3
+        result["share_of_peak"] = result["multiply_adds"] / seconds / peak
+        print(f"  {name:16}{result['share_of_peak']:5.0%}")
 
     options.out.mkdir(parents=True, exist_ok=True)
     (options.out / "cpu.json").write_text(
