@@ -38,6 +38,7 @@ _SIGNATURES = {
     (b"version https://git-lfs",): "a Git LFS pointer",
     (b"\x93numpy",): "a .npy array",
     (b"\xd0\xcf\x11\xe0",): "an Office document",
+    (b"\xfd7zxz", b"bzh91ay", b"\x28\xb5\x2f\xfd"): "an xz, bzip2 or Zstandard archive",
     (b"%pdf-",): "a PDF document",
 }
 
@@ -222,7 +223,8 @@ def _parse(name: str, content: bytes) -> tuple[dict[str, Array], str | None]:
 
 def _array(name: str, dtype: str, shape: list[int], data: bytearray) -> Array:
     if dtype == "BF16":  # The upper half of a float32, which NumPy has no type for.
-        return (np.frombuffer(data, "<u2").astype("<u4") << 16).view("<f4").reshape(shape)
+        halves: Array = np.frombuffer(data, "<u2").astype("<u4") << 16
+        return halves.view("<f4").reshape(shape)
     if dtype == "BOOL":
         return np.frombuffer(data, bool).reshape(shape)
     if dtype[0] not in "FIU" or not dtype[1:].isdecimal() or int(dtype[1:]) < 8:

@@ -9,7 +9,10 @@ from nnlite.data.datasets import (
     TensorDataset,
     random_split,
 )
+from nnlite.data.idx import ImageSets, read_idx, read_idx_folder
 from nnlite.data.loader import DataLoader
+from nnlite.data.named import load_dataset
+from nnlite.data.npz import read_npz
 from nnlite.data.samplers import (
     BatchSampler,
     BucketBatchSampler,
@@ -19,6 +22,8 @@ from nnlite.data.samplers import (
     SubsetRandomSampler,
     WeightedRandomSampler,
 )
+from nnlite.data.tables import Table, read_table
+from nnlite.data.word_vectors import WordVectors, read_word_vectors
 
 __all__ = [
     "BatchSampler",
@@ -26,6 +31,7 @@ __all__ = [
     "ConcatDataset",
     "DataLoader",
     "Dataset",
+    "ImageSets",
     "IterableDataset",
     "PadCollate",
     "RandomSampler",
@@ -33,8 +39,16 @@ __all__ = [
     "SequentialSampler",
     "Subset",
     "SubsetRandomSampler",
+    "Table",
     "TensorDataset",
     "WeightedRandomSampler",
+    "WordVectors",
     "default_collate",
+    "load_dataset",
     "random_split",
+    "read_idx",
+    "read_idx_folder",
+    "read_npz",
+    "read_table",
+    "read_word_vectors",
 ]

@@ -8,7 +8,7 @@ from typing import Any, Generic
 
 import numpy as np
 
-from nnlite.core.device import Array, Device, DeviceLike, check_range, move
+from nnlite.core.device import CPU, Array, Device, DeviceLike, check_range, device_of, move
 from nnlite.core.random import Generator, default_generator, next_key
 from nnlite.core.tensor import Tensor
 from nnlite.data import samplers
@@ -114,7 +114,8 @@ class DataLoader(Generic[Sample]):
         if self._streams:
             return itertools.islice(self._streamed(), start, None)
         order = samplers.order_of(self._order, np.random.default_rng([self.seed, epoch]))
-        return map(self._gatherer() or self._fetch, itertools.islice(order, start, None))
+        rest = itertools.islice(order, start, None)
+        return self._gathered(rest) or map(self._fetch, rest)
 
     @property
     def seed(self) -> int:
@@ -163,8 +164,8 @@ class DataLoader(Generic[Sample]):
             return batch
         return map_tensors(lambda x: as_tensor(x, device=self.device), batch)
 
-    def _gatherer(self) -> Callable[[Any], tuple[Array, Any]] | None:
-        """A fetch that takes a whole batch from each array at once, where that gives the same."""
+    def _gathered(self, order: Iterator[Any]) -> Iterator[tuple[Array, Any]] | None:
+        """Batches taken from each array at once, if that gives the same as collating samples."""
         if self.collate_fn is not default_collate or self.batch_sampler is None:
             return None
         bare = isinstance(self.dataset, Tensor) or (
@@ -173,20 +174,9 @@ class DataLoader(Generic[Sample]):
         found = ([as_tensor(self.dataset)], None) if bare else backing_tensors(self.dataset)
         if found is None or any(x.requires_grad for x in found[0]):
             return None
-        arrays, rows = [x.array for x in self._kept_on_device(found[0])], found[1]
-        size, home = len(arrays[0]), wrap(arrays[0]).device
-        on_one_gpu = not any(isinstance(array, np.ndarray) for array in arrays)
-
-        def gather(keys: Any) -> tuple[Array, Any]:
-            indices = as_indices("DataLoader", keys)
-            chosen = indices if rows is None else rows[indices]
-            if self.device or home.type != "cpu":  # A GPU would wrap around, where NumPy raises.
-                check_range("DataLoader", "index", chosen, -size, size)
-            chosen = move(chosen, home) if on_one_gpu else chosen
-            batch = [wrap(move(array[chosen], self.device)) for array in arrays]
-            return indices, batch[0] if bare else batch
-
-        return gather
+        arrays = [x.array for x in self._kept_on_device(found[0])]
+        batches = _gather(arrays, found[1], order, self.device)
+        return ((indices, batch[0]) for indices, batch in batches) if bare else batches
 
     def _kept_on_device(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         """Small tensors' copies on the device, made again only when the tensors have changed."""
@@ -197,6 +187,23 @@ class DataLoader(Generic[Sample]):
             sources = [x.array for x in tensors]  # Held, so that no other array takes their ids.
             self._resident = versions, sources, [x.to(self.device) for x in tensors]
         return self._resident[2]
+
+
+def _gather(
+    arrays: list[Array], rows: Array | None, order: Iterator[Any], device: Device | None
+) -> Iterator[tuple[Array, list[Tensor]]]:
+    size, homes = len(arrays[0]), {device_of(array) for array in arrays}
+    home = homes.pop() if len(homes) == 1 else CPU
+    # An upload waits for the GPU, so many batches' indices go there together.
+    for group in samplers.cut(order, 1 if home == CPU else 1024, drop_last=False):
+        batches = [as_indices("DataLoader", keys) for keys in group]
+        chosen = np.concatenate(batches) if rows is None else rows[np.concatenate(batches)]
+        if device or not all(isinstance(array, np.ndarray) for array in arrays):
+            check_range("DataLoader", "index", chosen, -size, size)  # A GPU would wrap around.
+        chosen = move(chosen, home)
+        for indices in batches:
+            now, chosen = chosen[: len(indices)], chosen[len(indices) :]
+            yield indices, [wrap(move(array[now], device)) for array in arrays]
 
 
 def _as_tensors(sample: Any) -> Any:

@@ -1,0 +1,121 @@
+"""What all readers share: judging a file by its content, and measuring it before it is read."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import gzip
+import io
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from typing import IO, cast
+
+from nnlite.serialization import PathLike, recognise
+
+#: The default limit on a file once it is unpacked, and on the arrays read from it.
+MAX_BYTES = 4 * 2**30
+LONGEST_LINE = 2**24
+BLOCK = 2**20
+
+_BYTE_ORDER_MARKS = {
+    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
+}
+
+
+@contextlib.contextmanager
+def open_bytes(path: PathLike, expected: str) -> Iterator[IO[bytes]]:
+    """The file's content, unpacked if it is gzip, whatever its name says."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        kind = "a folder" if os.path.isdir(path) else "a pipe or a device"
+        raise ValueError(f"{path} is {kind}, expected {expected} in a file")
+    with open(path, "rb") as raw:
+        packed = raw.peek(2).startswith(b"\x1f\x8b")
+        file = cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if packed else raw
+        try:
+            if found := recognise(file.read(512)):
+                raise ValueError(f"{path} is {found}, expected {expected}")
+            file.seek(0)
+            yield file
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise ValueError(f"{path} is a damaged or cut-off gzip file: {error}") from None
+
+
+def measure(file: IO[bytes], up_to: int) -> int:
+    """The number of bytes left, or any number above `up_to` if there are more. None are kept."""
+    size = 0
+    while size <= up_to and (block := file.read(BLOCK)):
+        size += len(block)
+    return size
+
+
+def check_size(what: str, size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise ValueError(
+            f"{what} more than the limit of {max_bytes:,} bytes. To raise it, pass max_bytes=N"
+        )
+
+
+class TextFile:
+    """A text file that has been looked through once, for its size and its encoding."""
+
+    def __init__(self, path: PathLike, expected: str, encoding: str | None, max_bytes: int) -> None:
+        self.path, self._expected, self.max_bytes = path, expected, max_bytes
+        #: Upper bounds on the number of lines and of characters.
+        self.lines, self.characters = 1, 0
+        with open_bytes(path, expected) as file:
+            self._encoding = encoding or _unicode_encoding(file.read(512))
+        guessed = encoding is None and self._encoding == "utf-8-sig"
+        has_utf8, undecoded_line, unfinished = False, 0, 0
+        with self.open(errors="surrogateescape" if guessed else "strict") as text:
+            while block := text.read(BLOCK):
+                check_size(f"{path} unpacks to", text.buffer.tell(), max_bytes)
+                first_end = block.find("\n")
+                if unfinished + (len(block) if first_end < 0 else first_end) > LONGEST_LINE:
+                    raise ValueError(
+                        f"{path}, line {self.lines}: got over {LONGEST_LINE:,} characters, "
+                        f"expected {expected}"
+                    )
+                unfinished = len(block) - 1 - block.rfind("\n") + (first_end < 0) * unfinished
+                if guessed and not block.isascii():
+                    has_utf8 = has_utf8 or bool(re.search("[^\0-\x7f\udc80-\udcff]", block))
+                    if not undecoded_line and (byte := re.search("[\udc80-\udcff]", block)):
+                        undecoded_line = self.lines + block.count("\n", 0, byte.start())
+                self.lines += block.count("\n")
+                self.characters += len(block)
+        if undecoded_line and has_utf8:
+            raise ValueError(
+                f"{path}, line {undecoded_line}: got bytes that are not UTF-8, expected {expected} "
+                "in one encoding. If it is text, pass encoding=NAME"
+            )
+        if undecoded_line:
+            self._encoding = "cp1252"  # Latin-1, with the characters that Windows adds.
+
+    @contextlib.contextmanager
+    def open(self, errors: str = "strict") -> Iterator[io.TextIOWrapper]:
+        """The text from its start, with every kind of line end as "\\n"."""
+        try:
+            name = codecs.lookup(self._encoding).name
+        except LookupError:
+            raise ValueError(f"{self.path}: got the unknown encoding {self._encoding!r}") from None
+        with open_bytes(self.path, self._expected) as file:
+            try:
+                yield io.TextIOWrapper(file, "utf-8-sig" if name == "utf-8" else name, errors)
+            except UnicodeError as error:
+                raise ValueError(
+                    f"{self.path} is not {name} text, expected {self._expected}. "
+                    "If it is text, pass encoding=NAME"
+                ) from error
+
+
+def _unicode_encoding(head: bytes) -> str:
+    for marks, encoding in _BYTE_ORDER_MARKS.items():
+        if head.startswith(marks):
+            return encoding
+    # In UTF-16, every digit and Latin letter has a zero byte, always on the same side.
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    if abs(even - odd) > len(head) // 4:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return "utf-8-sig"

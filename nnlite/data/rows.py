@@ -1,0 +1,156 @@
+"""A table's rows as numbers, a block of lines at a time.
+
+NumPy's parser takes each block that is plainly right. Any other is read cell by cell, which gives
+the same values, and can say where a fault is.
+"""
+
+from __future__ import annotations
+
+import csv
+import itertools
+from collections.abc import Callable, Iterator
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from nnlite.core.device import Array
+from nnlite.core.dtypes import DType
+from nnlite.data.cells import PADDING, Cell, CellError, Row, decimal_mark, parse_number, split_rows
+from nnlite.data.files import BLOCK
+from nnlite.data.layout import Layout
+
+_SWAP_MARKS = str.maketrans(".,", ",.")
+
+
+class Block(NamedTuple):
+    """Each row's features, line number and label."""
+
+    values: Array
+    lines: list[int]
+    labels: list[str]
+
+
+class RowParser:
+    """`features` and `label` are places in a row. The first number that shows it sets `decimal`."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        features: list[int],
+        label: int | None,
+        dtype: DType,
+        decimal: str | None,
+    ) -> None:
+        self.layout, self.features, self.label = layout, features, label
+        self.dtype, self.decimal = dtype, decimal
+        self._margins = sorted(set(range(layout.width)) - set(layout.columns))
+
+    def blocks(self, text: IO[str]) -> Iterator[Block]:
+        first = self.layout.start
+        for _ in range(first - 1):
+            text.readline()
+        while lines := text.readlines(BLOCK):
+            last = first + len(lines) - 1
+            with np.errstate(over="ignore"):
+                if (block := self._at_once(lines, first)) is None:
+                    # A quoted cell may run on past the block's last line.
+                    rows, last = self._split(
+                        itertools.chain(lines, iter(text.readline, "")), first, last
+                    )
+                    block = self._cell_by_cell(rows)
+            if block.lines:
+                yield block
+            first = last + 1
+
+    def _at_once(self, lines: list[str], first: int) -> Block | None:
+        delimiter, swap = self.layout.delimiter, self.decimal == ","
+        trimmed = [line.rstrip(PADDING + delimiter) for line in lines]
+        numbers = [number for number, line in enumerate(trimmed, first) if line]
+        kept = [line.translate(_SWAP_MARKS) if swap else line for line in trimmed if line]
+        if not kept or kept[-1].count('"') % 2 or (swap and delimiter == ","):
+            return None
+        if not (self.decimal or self.layout.trusts_points) and any("." in line for line in kept):
+            return None
+
+        labels: list[str] = []
+
+        def keep_label(cell: str) -> int:
+            labels.append(cell)
+            return 0
+
+        unused = set(range(self.layout.width)).difference(self.features)
+        converters: dict[int, Callable[[str], Any]] = dict.fromkeys(unused, len)
+        if self.label is not None:
+            converters[self.label] = keep_label
+        try:
+            grid = np.loadtxt(
+                kept,
+                delimiter=None if delimiter == " " else delimiter,
+                converters=converters,
+                comments=None,
+                quotechar='"',
+                ndmin=2,
+            )
+        except ValueError:
+            return None
+        if grid.shape != (len(kept), self.layout.width) or grid[:, self._margins].any():
+            return None
+        values = grid[:, self.features].astype(self.dtype)
+        if not np.isfinite(values).all() or '"' in "".join(labels):
+            return None
+        if self.decimal is None and (values % 1).any():
+            self.decimal = "."
+        if swap:
+            labels = [cell.translate(_SWAP_MARKS) for cell in labels]
+        return Block(values, numbers, [cell.strip(PADDING) for cell in labels])
+
+    def _split(self, lines: Iterator[str], first: int, last: int) -> tuple[list[Row], int]:
+        """The rows that start on these lines, and the line on which the last one ends."""
+        rows: list[Row] = []
+        reached = first - 1
+        try:
+            for row in split_rows(lines, self.layout.delimiter, first, strict=True):
+                if row.filled:
+                    rows.append(row)
+                if (reached := row.last) >= last:
+                    break
+        except csv.Error as error:
+            self._cell_by_cell(rows)  # An earlier fault comes first.
+            raise CellError(
+                Cell(reached + 1, None, ""), f"got a quote that does not close its cell ({error})"
+            ) from None
+        return rows, reached
+
+    def _cell_by_cell(self, rows: list[Row]) -> Block:
+        width = self.layout.width
+        fitting = list(itertools.takewhile(lambda row: row.filled <= width <= len(row.cells), rows))
+        if self.decimal is None:
+            cells = (Cell(row.line, i, row.cells[i]) for row in fitting for i in self.features)
+            self.decimal = decimal_mark(cells, self.layout.trusts_points)
+        values = np.empty((len(fitting), len(self.features)), self.dtype)
+        for target, row in zip(values, fitting, strict=True):
+            target[:] = [parse_number(row.cells[i], self.decimal or ".") for i in self.features]
+        for at, feature in np.argwhere(~np.isfinite(values))[:1]:
+            raise self._bad_number(fitting[at], self.features[feature])
+        for row in fitting:
+            for i in self._margins:
+                if row.cells[i]:
+                    raise CellError.got(Cell(row.line, i, row.cells[i]), "nothing, as above it")
+        for row in rows[len(fitting) :][:1]:
+            raise CellError(
+                Cell(row.line, min(len(row.cells), width), ""),
+                f"got a row of {max(row.filled, min(len(row.cells), width))} cells, "
+                f"expected {width}",
+            )
+        labels = [] if self.label is None else [row.cells[self.label] for row in rows]
+        return Block(values, [row.line for row in rows], labels)
+
+    def _bad_number(self, row: Row, i: int) -> CellError:
+        cell = Cell(row.line, i, row.cells[i])
+        if not np.isnan(parse_number(cell.text, self.decimal or ".")):
+            return CellError.got(cell, f"a number that fits in {self.dtype}")
+        if not np.isnan(parse_number(cell.text, None)):
+            return CellError.got(cell, f"{self.decimal!r} as the decimal mark, as in other cells")
+        name = self.layout.names[i] if self.layout.names else ""
+        column = name or self.layout.columns.index(i)
+        return CellError.got(cell, f"a number. To leave the column out, pass ignore={column!r}")
