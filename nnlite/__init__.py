@@ -7,7 +7,7 @@ from math import inf, nan, pi
 
 from numpy import dtype
 
-from nnlite import autograd, nn, optim
+from nnlite import autograd, data, nn, optim
 from nnlite.core.device import Device as device
 from nnlite.core.dtypes import bool_ as bool
 from nnlite.core.dtypes import (
@@ -158,6 +158,7 @@ from nnlite.ops.shapes import (
     unflatten,
     unsqueeze,
 )
+from nnlite.serialization import load, save
 from nnlite_kernels.cpu import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
@@ -207,6 +208,7 @@ __all__ = [
     "cos",
     "cosh",
     "cumsum",
+    "data",
     "device",
     "diag",
     "diagonal",
@@ -258,6 +260,7 @@ __all__ = [
     "le",
     "lerp",
     "linspace",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -313,6 +316,7 @@ __all__ = [
     "roll",
     "round",
     "rsqrt",
+    "save",
     "scatter",
     "scatter_add",
     "set_default_dtype",
