@@ -207,6 +207,7 @@ __all__ = [
     "concat",
     "cos",
     "cosh",
+    "cuda",
     "cumsum",
     "data",
     "device",

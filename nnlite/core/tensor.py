@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from nnlite.core import dtypes, tape
-from nnlite.core.device import Array, Device, DeviceLike, array_module, device_of, is_array
+from nnlite.core.device import Array, Device, DeviceLike, array_module, device_of, is_array, to_host
 from nnlite.core.dtypes import DType
 from nnlite.core.hooks import Handle
 from nnlite.ops import (
@@ -269,10 +269,10 @@ class Tensor:
         """The only element, as a Python number."""
         if self.array.size != 1:
             raise ValueError(f"item: got shape {self.shape}, expected exactly one element")
-        return self.array.item()
+        return to_host(self.array).item()
 
     def tolist(self) -> Any:
-        return self.array.tolist()
+        return to_host(self.array).tolist()
 
     def numpy(self) -> Array:
         """A NumPy array that shares this tensor's memory."""
@@ -287,6 +287,10 @@ class Tensor:
 
     def __array__(self, dtype: DType | None = None, copy: builtins.bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
+
+    @property
+    def __cuda_array_interface__(self) -> Any:
+        return self.array.__cuda_array_interface__  # type: ignore[attr-defined]
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.array.__dlpack__(**options)
