@@ -75,8 +75,9 @@ class Sequential(_Numbered):
         return list(self)[index]
 
     def forward(self, input: Any) -> Any:
-        for module in self:
-            input = module(input)
+        for part in list(vars(self).values()):  # A hook may add an attribute meanwhile.
+            if isinstance(part, Module):
+                input = part(input)
         return input
 
 

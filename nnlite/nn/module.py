@@ -277,7 +277,10 @@ class Module:
             raise RuntimeError(
                 f"load_state_dict: not the state of this {type(self).__name__}: {'; '.join(faults)}"
             )
+        # A value in this module's own memory could be overwritten before its turn comes.
+        memories = {id(x._version) for x in own.values()}
         with no_grad():
+            values = {n: x.clone() if id(x._version) in memories else x for n, x in values.items()}
             for name, value in values.items():
                 own[name].copy_(value)
         return IncompatibleKeys(missing, unexpected)
