@@ -124,6 +124,10 @@ class _Head:
     def _fits(self, row: Row) -> bool:
         return row.filled <= self.length and len(row.cells) >= self.width
 
+    def _is_padded_title(self, row: Row) -> bool:
+        """A spreadsheet fills up its title's row with empty cells."""
+        return row.filled < self.width and 2 * sum(map(bool, row.cells)) <= len(self.numeric) + 1
+
     def _uncommented(self, row: Row) -> Row:
         """`np.savetxt` writes "# " before the header."""
         first, *rest = row.cells
@@ -135,9 +139,7 @@ class _Head:
             return not wanted.isdisjoint(map(folded, row.cells))
 
         above = [row for row in map(self._uncommented, self.above) if self._fits(row)]
-        # A spreadsheet pads its title with empty cells, so a header needs most of its names.
-        named = [row for row in above if 2 * sum(map(bool, row.cells)) > len(self.numeric) + 1]
-        named = named or [row for row in above if self.width <= 2 and row.cells[self.width - 1]]
+        named = [row for row in above if not self._is_padded_title(row)]
         first = self.body[0]
         if header is False:
             self.body = [row for row in self.rows if row.line >= (named or self.body)[0].line]

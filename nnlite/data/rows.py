@@ -19,8 +19,6 @@ from nnlite.data.cells import PADDING, Cell, CellError, Row, decimal_mark, parse
 from nnlite.data.files import BLOCK
 from nnlite.data.layout import Layout
 
-_SWAP_MARKS = str.maketrans(".,", ",.")
-
 
 class Block(NamedTuple):
     """Each row's features, line number and label."""
@@ -66,8 +64,8 @@ class RowParser:
         delimiter, swap = self.layout.delimiter, self.decimal == ","
         trimmed = [line.rstrip(PADDING + delimiter) for line in lines]
         numbers = [number for number, line in enumerate(trimmed, first) if line]
-        kept = [line.translate(_SWAP_MARKS) if swap else line for line in trimmed if line]
-        if not kept or kept[-1].count('"') % 2 or (swap and delimiter == ","):
+        kept = [_swap_marks(line) if swap else line for line in trimmed if line]
+        if not kept or kept[-1].count('"') % 2:
             return None
         if not (self.decimal or self.layout.trusts_points) and any("." in line for line in kept):
             return None
@@ -85,7 +83,11 @@ class RowParser:
         try:
             grid = np.loadtxt(
                 kept,
-                delimiter=None if delimiter == " " else delimiter,
+                delimiter=None
+                if delimiter == " "
+                else _swap_marks(delimiter)
+                if swap
+                else delimiter,
                 converters=converters,
                 comments=None,
                 quotechar='"',
@@ -101,7 +103,7 @@ class RowParser:
         if self.decimal is None and (values % 1).any():
             self.decimal = "."
         if swap:
-            labels = [cell.translate(_SWAP_MARKS) for cell in labels]
+            labels = [_swap_marks(cell) for cell in labels]
         return Block(values, numbers, [cell.strip(PADDING) for cell in labels])
 
     def _split(self, lines: Iterator[str], first: int, last: int) -> tuple[list[Row], int]:
@@ -154,3 +156,8 @@ class RowParser:
         name = self.layout.names[i] if self.layout.names else ""
         column = name or self.layout.columns.index(i)
         return CellError.got(cell, f"a number. To leave the column out, pass ignore={column!r}")
+
+
+def _swap_marks(text: str) -> str:
+    """Points for commas and commas for points. No line holds a "\\r", so that can stand in."""
+    return text.replace(",", "\r").replace(".", ",").replace("\r", ".")

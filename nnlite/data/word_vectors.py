@@ -105,6 +105,8 @@ def _read_header(source: TextFile, head: list[_Line]) -> tuple[int | None, int]:
     widths = [len(pieces) - 1 for _, pieces in head]
     if max(widths, default=0) == 0:
         raise ValueError(f"{source.path} has no vectors, expected a word and its numbers a line")
+    if any("\0" in piece for _, pieces in head for piece in pieces):
+        raise ValueError(f"{source.path} is binary, expected word vectors as text")
     number, first = head[0]
     counts = len(first) == 2 and all(piece.isdecimal() and len(piece) < 19 for piece in first)
     if not counts or (widths[1:2] == [1] and int(first[1]) != 1):
