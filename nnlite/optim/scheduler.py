@@ -57,7 +57,7 @@ class LRScheduler:
         return [group["lr"] for group in self.optimizer.param_groups]
 
     def _set(self, rates: Sequence[float]) -> None:
-        self._last_lr = self._per_group("the rates", [float(rate) for rate in rates])
+        self._last_lr: list[float] = [float(rate) for rate in self._per_group("rates", rates)]
         for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
             group["lr"] = rate
 

@@ -1,0 +1,64 @@
+"""Batches of any nesting: their size, their move to the model's device, and joining them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nnlite.core.device import is_array
+from nnlite.core.tensor import Tensor
+from nnlite.data.collate import map_tensors
+from nnlite.ops.creation import as_tensor
+from nnlite.ops.joining import cat
+from nnlite.ops.operands import TensorLike
+
+
+def batch_size(batch: Any) -> int:
+    """The length of the batch's first tensor."""
+    size = _first_length(batch)
+    if size is None:
+        raise TypeError(
+            f"Trainer: got a batch of type {type(batch).__name__} with no tensor that has an axis. "
+            "Pass count_samples to say how many samples it holds"
+        )
+    return size
+
+
+def _first_length(part: Any) -> int | None:
+    if isinstance(part, Tensor) or is_array(part):
+        return len(part) if part.ndim else None
+    if isinstance(part, list | tuple | Mapping):
+        for item in part.values() if isinstance(part, Mapping) else part:
+            if (size := _first_length(item)) is not None:
+                return size
+    return None
+
+
+def beside(weight: Tensor, batch: Any) -> Any:
+    """The batch as tensors on a weight's device. A float array also takes the weight's dtype."""
+
+    def place(x: TensorLike) -> Tensor:
+        if isinstance(x, Tensor):
+            return x if type(x.array) is type(weight.array) else x.to(weight.device)
+        dtype = weight.dtype if x.dtype.kind == "f" else None
+        return as_tensor(x, dtype=dtype, device=weight.device)
+
+    return map_tensors(place, batch)
+
+
+def joined(outputs: Sequence[Any]) -> Any:
+    """Outputs of one nesting as a single one, with each tensor joined along its first axis."""
+    first = outputs[0]
+    if isinstance(first, Mapping):
+        return {key: joined([output[key] for output in outputs]) for key in first}
+    if isinstance(first, list | tuple):
+        parts = [joined(part) for part in zip(*outputs, strict=True)]
+        return getattr(first, "_make", type(first))(parts)
+    if first is None:
+        return None
+    for output in outputs:
+        if not isinstance(output, Tensor) or not output.ndim or output.shape[1:] != first.shape[1:]:
+            got = " and ".join(str(getattr(x, "shape", type(x).__name__)) for x in (first, output))
+            raise ValueError(
+                f"predict: got outputs of {got}, expected tensors that differ in their first axis "
+                "alone. Pass join=False for a list with each batch's output"
+            )
+    return cat(outputs)

@@ -1,0 +1,66 @@
+"""Each sample's own loss, for finding hard examples."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nnlite.core.device import Array, check_range, move
+from nnlite.train.callbacks.base import Callback
+from nnlite.train.progress import Row, require_count
+
+if TYPE_CHECKING:
+    from nnlite.core.tensor import Tensor
+    from nnlite.train.trainer import Trainer
+
+
+class SampleLosses(Callback):
+    """Keeps the latest training loss of each of `size` samples, by its index in the data set.
+
+    It needs a `DataLoader`, and a loss with `reduction="none"`.
+    """
+
+    def __init__(self, size: int) -> None:
+        #: The losses. A sample that no batch has held yet has NaN.
+        self.values = np.full(require_count("SampleLosses", "size", size), np.nan)
+        self._indices: list[Array] = []
+        self._unread: list[Array] = []
+
+    def hardest(self, count: int) -> Array:
+        """The indices of the `count` highest losses, highest first, among the samples seen."""
+        if count < 0:
+            raise ValueError(f"hardest: got count={count}, expected at least 0")
+        seen = np.count_nonzero(~np.isnan(self.values))
+        return np.argsort(-self.values, kind="stable")[: min(count, int(seen))]
+
+    def on_batch(self, trainer: Trainer, indices: Array | None, losses: Tensor | None) -> None:
+        if indices is None or indices.dtype.kind != "i":
+            raise TypeError("SampleLosses: got batches with no indices, expected a DataLoader's")
+        if losses is None or len(losses) != len(indices):
+            raise ValueError(
+                f"SampleLosses: got {1 if losses is None else len(losses)} losses for "
+                f"{len(indices)} samples, expected one each. Give the loss reduction='none'"
+            )
+        check_range("SampleLosses", "index", indices, -len(self.values), len(self.values))
+        self._indices.append(indices)
+        self._unread.append(losses.array)
+
+    def on_log(self, trainer: Trainer, rows: list[Row]) -> None:
+        if self._unread:
+            self.values[np.concatenate(self._indices)] = move(np.concatenate(self._unread), "cpu")
+        self.close()
+
+    def close(self) -> None:
+        self._indices, self._unread = [], []
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"values": self.values}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["values"].shape != self.values.shape:
+            raise ValueError(
+                f"it has losses of {len(state['values'])} samples, expected {len(self.values)}"
+            )
+        self.values[:] = state["values"]

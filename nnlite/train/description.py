@@ -1,0 +1,42 @@
+"""A run's settings and size, as plain JSON values for the logs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nnlite.train.trainer import Trainer
+
+
+def describe(trainer: Trainer) -> dict[str, Any]:
+    params, optimizer, scheduler = (
+        list(trainer.model.parameters()),
+        trainer.optimizer,
+        trainer.scheduler,
+    )
+    assert optimizer is not None
+    settings = {
+        "model": type(trainer.model).__name__,
+        "parameters": sum(param.numel() for param in params),
+        "trained_parameters": sum(param.numel() for param in params if param.requires_grad),
+        "optimizer": {"name": type(optimizer).__name__, **optimizer.defaults},
+        "scheduler": None if scheduler is None else type(scheduler).__name__,
+        "accumulate": trainer.accumulate,
+        **vars(trainer._clipping),
+        "hyperparameters": trainer.hyperparameters,
+    }
+    return {name: _plain(value) for name, value in settings.items()}
+
+
+def _plain(value: Any) -> Any:
+    """What JSON has no form for, such as a path or an infinity, is written as its text."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    fits = math.isfinite(value) if isinstance(value, float) else isinstance(value, int | str | None)
+    return value if fits else str(value)

@@ -1,0 +1,45 @@
+"""The stop on a loss or a gradient that is infinite or NaN, before it reaches the weights."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from nnlite.core.device import Array, take_non_finite, watch_finite
+from nnlite.core.tensor import Tensor
+
+_WATCHED = ("loss", "gradient")
+
+
+class NonFiniteError(FloatingPointError):
+    """Training met an infinity or a NaN. `step` is the update at which it did, from 1."""
+
+    def __init__(self, step: int, what: str) -> None:
+        super().__init__(step, what)
+        self.step = step
+
+    def __str__(self) -> str:
+        return (
+            f"step {self.step}: the {self.args[1]} is not finite, so training stopped and nothing "
+            "was saved from that step on. Look for NaN in the data, or lower the learning rate"
+        )
+
+
+def check_step(step: int, loss: Array, gradient_norm: Array) -> None:
+    """Raise at once on the CPU. A device raises a flag instead, under which updates do nothing."""
+    if not watch_finite(step, [loss, gradient_norm]):
+        for what, value in zip(_WATCHED, (loss, gradient_norm), strict=True):
+            if not math.isfinite(value):
+                raise NonFiniteError(step, what)
+
+
+def flagged() -> NonFiniteError | None:
+    """The error that a device's flag stands for, if it was raised. This waits, and lowers it."""
+    found = take_non_finite()
+    return None if found is None else NonFiniteError(found[0], _WATCHED[found[1]])
+
+
+def check_weights(step: int, params: Iterable[Tensor]) -> None:
+    """An update can overflow on a finite gradient, and must not replace a good checkpoint."""
+    if not all(np.isfinite(param.array).all() for param in params):
+        raise NonFiniteError(step, "updated weight")

@@ -1,0 +1,47 @@
+"""When the Trainer moves its scheduler on."""
+
+from nnlite.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
+from nnlite.optim.optimizer import Optimizer
+from nnlite.train.monitor import Monitor
+
+
+class Schedule:
+    """A scheduler, or none, and the unit that it counts."""
+
+    def __init__(
+        self,
+        scheduler: LRScheduler | None,
+        unit: str | None,
+        optimizer: Optimizer | None,
+        monitor: Monitor,
+    ) -> None:
+        if unit not in (None, "epoch", "step", "sample"):
+            raise ValueError(
+                f"Trainer: got schedule_by={unit!r}, expected 'epoch', 'step' or 'sample'"
+            )
+        if scheduler is not None and scheduler.optimizer is not optimizer:
+            raise ValueError("Trainer: got a scheduler of another optimizer, expected this one's")
+        if isinstance(scheduler, ReduceLROnPlateau):
+            if unit is not None:
+                raise ValueError(
+                    f"Trainer: got schedule_by={unit!r}, but ReduceLROnPlateau follows the monitor"
+                )
+            if scheduler.mode != monitor.mode:
+                raise ValueError(
+                    f"Trainer: got ReduceLROnPlateau with mode={scheduler.mode!r}, "
+                    f"expected {monitor.mode!r}, as for the monitored {monitor.name}"
+                )
+            unit = "check"
+        self._scheduler = scheduler
+        self._unit = unit or ("step" if isinstance(scheduler, OneCycleLR) else "epoch")
+
+    def passed(self, unit: str, count: int = 1) -> None:
+        if self._scheduler is not None and unit == self._unit:
+            if unit == "sample":
+                self._scheduler.advance(count)
+            else:
+                self._scheduler.step()
+
+    def checked(self, value: float) -> None:
+        if isinstance(self._scheduler, ReduceLROnPlateau):
+            self._scheduler.step(value)
