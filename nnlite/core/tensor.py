@@ -263,7 +263,7 @@ class Tensor:
         return self.to(dtype=dtype().dtype if callable(dtype) else dtype)
 
     def type_as(self, other: Tensor) -> Tensor:
-        return self.to(other)
+        return self.to(operands.read("type_as", other))
 
     def item(self) -> Any:
         """The only element, as a Python number."""

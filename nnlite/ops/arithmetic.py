@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from nnlite.ops.operands import (
+    NUMBERS,
     Operand,
     TensorLike,
     broadcast_shape,
+    broadcasting,
     colocated,
     pair,
     promoted,
@@ -78,7 +80,7 @@ def div(
 
 def floor_divide(x: Operand, other: Operand, /) -> Tensor:
     """x // other."""
-    return div(x, other, rounding_mode="floor")
+    return div(*_divisible("floor_divide", x, other), rounding_mode="floor")
 
 
 @quiet
@@ -92,6 +94,8 @@ def remainder(x: Operand, other: Operand, /) -> Tensor:
 def pow(x: Operand, /, exponent: Operand) -> Tensor:
     """x to the power `exponent`."""
     a, b = pair("pow", x, exponent)
+    if not b.is_floating_point() and (b.array < 0).any():
+        raise ValueError("pow: got an integer to a negative power, expected floats. Use .float()")
     # At a = 0 the formulas meet 0·∞, where the true slope is 0. A base of 1 gives that 0.
     return record(
         "pow",
@@ -122,9 +126,8 @@ def masked_fill(x: TensorLike, /, mask: TensorLike, value: Operand) -> Tensor:
     if mask.dtype.kind != "b":
         raise TypeError(f"masked_fill: got a mask of dtype {mask.dtype}, expected bool")
     broadcast_shape("masked_fill", x.shape, mask.shape)
-    return where(
-        mask, read("masked_fill", np.asarray(value) if np.isscalar(value) else value).to(x.dtype), x
-    )
+    fill = read("masked_fill", np.asarray(value) if isinstance(value, NUMBERS) else value)
+    return where(mask, fill.to(x.dtype), x)
 
 
 def maximum(x: Operand, other: Operand, /) -> Tensor:
@@ -160,18 +163,21 @@ def clamp(x: Operand, /, min: Operand | None = None, max: Operand | None = None)
 
 def lerp(x: Operand, /, end: Operand, weight: Operand) -> Tensor:
     """The point that lies the fraction `weight` of the way from x to `end`."""
-    start, end = pair("lerp", x, end)
-    return start + (end - start) * weight
+    start, end, weight = broadcasting("lerp", x, end, weight)
+    # Starting from the nearer end makes the result exact at both ends.
+    return where(weight < 0.5, start + (end - start) * weight, end - (end - start) * (1 - weight))
 
 
 def addcmul(x: Operand, /, tensor1: Operand, tensor2: Operand, *, value: float = 1) -> Tensor:
     """x + value·tensor1·tensor2."""
-    return add(x, mul(tensor1, tensor2), alpha=value)
+    a, b, c = broadcasting("addcmul", x, tensor1, tensor2)
+    return add(a, b * c, alpha=value)
 
 
 def addcdiv(x: Operand, /, tensor1: Operand, tensor2: Operand, *, value: float = 1) -> Tensor:
     """x + value·tensor1/tensor2."""
-    return add(x, div(tensor1, tensor2), alpha=value)
+    a, b, c = broadcasting("addcdiv", x, tensor1, tensor2)
+    return add(a, b / c, alpha=value)
 
 
 def _if_larger(grad: Tensor, a: Tensor, b: Tensor) -> Tensor:

@@ -124,7 +124,7 @@ def allclose(
     x: Operand, other: Operand, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
     """Whether `isclose` holds everywhere."""
-    return bool(isclose(x, other, rtol, atol, equal_nan).array.all())
+    return bool(isclose(*pair("allclose", x, other), rtol, atol, equal_nan).array.all())
 
 
 def equal(x: TensorLike, other: TensorLike, /) -> bool:

@@ -63,22 +63,22 @@ def like(op: str, x: TensorLike, options: Options) -> Options:
 
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     """A copy of nested lists, a number, an array or a tensor. Python floats become float32."""
+    return _copied("tensor", data, options)
+
+
+def _copied(op: str, data: Any, options: Options) -> Tensor:
     data = data.array if is_tensor(data) else data
     if is_array(data):
         array = np.array(data) if isinstance(data, np.ndarray) else data.copy()
-        return finish(
-            "tensor", array, dtypes.checked("tensor", array.dtype.newbyteorder("=")), options
-        )
+        return finish(op, array, dtypes.checked(op, array.dtype.newbyteorder("=")), options)
     try:
         array = np.array(data)
     except ValueError as error:
-        raise ValueError(
-            "tensor: got rows of different lengths, expected a regular grid"
-        ) from error
-    dtype = dtypes.checked("tensor", array.dtype)
+        raise ValueError(f"{op}: got rows of different lengths, expected a regular grid") from error
+    dtype = dtypes.checked(op, array.dtype)
     if dtype.kind == "f":
         dtype = np.result_type(*_float_dtypes(data) or [dtypes.get_default_dtype()])
-    return finish("tensor", array, dtype, options)
+    return finish(op, array, dtype, options)
 
 
 def _float_dtypes(data: Any) -> set[DType]:
@@ -98,7 +98,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
     """Like `tensor`, but an array or a tensor is shared, unless it has to be converted."""
     if is_tensor(data) or is_array(data):
         return read("as_tensor", data).to(dtype=dtype, device=device)
-    return tensor(data, dtype=dtype, device=device)
+    return _copied("as_tensor", data, {"dtype": dtype, "device": device})
 
 
 def from_numpy(array: Array, /) -> Tensor:

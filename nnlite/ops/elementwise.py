@@ -83,6 +83,7 @@ def reciprocal(x: Operand, /) -> Tensor:
 def square(x: Operand, /) -> Tensor:
     """x²."""
     a = read("square", x)
+    a = a.long() if a.array.dtype.kind == "b" else a
     return record("square", a.array * a.array, (a, lambda g: 2 * g * a))
 
 
@@ -161,10 +162,14 @@ def ceil(x: Operand, /) -> Tensor:
     return record("ceil", np.ceil(a.array), (a, _flat)) if a.is_floating_point() else a.clone()
 
 
+@quiet
 def round(x: Operand, /, *, decimals: int = 0) -> Tensor:
     """The nearest number with that many decimals. A half goes to the even neighbour."""
     a = read("round", x)
-    return record("round", np.round(a.array, decimals).copy(), (a, _flat))
+    if not a.is_floating_point() and decimals >= 0:
+        return a.clone()
+    value = np.round(a.array.astype(np.promote_types(a.dtype, np.float32)), decimals)
+    return record("round", value.astype(a.dtype), (a, _flat))
 
 
 def nan_to_num(

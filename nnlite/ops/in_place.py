@@ -14,7 +14,7 @@ from nnlite.core import dtypes
 from nnlite.core.device import Array, move
 from nnlite.core.grad_mode import mode
 from nnlite.ops.indexing import parse_index
-from nnlite.ops.operands import Operand, Shape, broadcast_shape, is_tensor, read
+from nnlite.ops.operands import NUMBERS, Operand, Shape, broadcast_shape, is_tensor, read
 from nnlite.ops.recording import quiet
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def _check_editable(op: str, x: Tensor, others: tuple[object, ...], instead: str
 
 @quiet
 def _store(op: str, x: Tensor, view: Array, index: Any, shape: Shape, value: Operand) -> Tensor:
-    source = np.asarray(value) if np.isscalar(value) else read(op, value).array
+    source = np.asarray(value) if isinstance(value, NUMBERS) else read(op, value).array
     while source.ndim > len(shape) and source.shape[0] == 1:
         source = source[0, ...]
     if broadcast_shape(op, shape, source.shape) != shape:

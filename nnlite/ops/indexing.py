@@ -14,17 +14,19 @@ import numpy as np
 
 from nnlite.core.device import Array, check_range, is_array, move
 from nnlite.ops.operands import (
+    NUMBERS,
     Operand,
     Shape,
     TensorLike,
     alike,
     axis,
+    broadcast_shape,
     colocated,
     integers,
     is_tensor,
     read,
 )
-from nnlite.ops.recording import record, wrap
+from nnlite.ops.recording import quiet, record, wrap
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -57,6 +59,7 @@ def _take(x: Tensor, index: Index) -> Tensor:
     return record("take", x.array[index], (x, lambda g: _put(g, index, shape)))
 
 
+@quiet
 def _put(x: Tensor, index: Index, shape: Shape) -> Tensor:
     value = x.xp.zeros(shape, x.dtype)
     x.xp.add.at(value, index, x.array)
@@ -100,7 +103,9 @@ def parse_index(x: Tensor, index: Any) -> tuple[Index, Index]:
             check_range("index", "index", item, -covered[0], covered[0])
             basic.append(_ALL)
             fancy.append(move(item, x.device))
-    return (*basic, ...), tuple(fancy) if any(map(is_array, fancy)) else ()
+    shapes = [item.shape for item in fancy if item is not _ALL]
+    broadcast_shape("index", *shapes, error=IndexError)
+    return (*basic, ...), tuple(fancy) if shapes else ()
 
 
 def _parse_item(item: Any) -> Any:
@@ -128,11 +133,10 @@ def index_select(x: TensorLike, /, dim: int, index: TensorLike) -> Tensor:
     """The slices along `dim` that a vector of indices lists."""
     x, index = read("index_select", x), integers("index_select", "index", index)
     dim = axis("index_select", dim, x.ndim)
-    if index.ndim > 1 or x.ndim == 0:
-        raise ValueError(
-            f"index_select: got shapes {x.shape} and {index.shape}, "
-            "expected at least 1 axis and a vector"
-        )
+    if index.ndim > 1:
+        raise ValueError(f"index_select: got an index of shape {index.shape}, expected a vector")
+    if x.ndim == 0:
+        return index_select(x.reshape(1), dim, index).squeeze(0)
     check_range("index_select", "index", index.array, 0, x.shape[dim])
     return _take(x, (_ALL,) * dim + (move(index.array, x.device).flatten(),))
 
@@ -172,7 +176,7 @@ def scatter(
     """Like `scatter_add`, but it overwrites, and `src` may be one number. The last write wins."""
     x, index = read("scatter", x), integers("scatter", "index", index)
     source = value if src is None else src
-    if np.isscalar(source):
+    if isinstance(source, NUMBERS):
         source = wrap(x.xp.full(index.shape, source, x.dtype))
     _, source = alike(
         "scatter", x, read("scatter", source) if source is None else source, kinds="fiub"
@@ -249,20 +253,22 @@ def repeat_interleave(
 
 
 def diagonal(x: TensorLike, /, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """A copy of the diagonal across two axes, as the last axis."""
+    """A view of the diagonal across two axes, as the last axis."""
     x = read("diagonal", x)
     if axis("diagonal", dim1, x.ndim) == axis("diagonal", dim2, x.ndim):
         raise ValueError(f"diagonal: got dims {dim1} and {dim2}, expected two different axes")
     x = x.movedim((dim1, dim2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
-    steps = x.xp.arange(min(x.shape[-2:]))
-    return _take(x, (..., steps, steps))
+    shape, size = x.shape, min(x.shape[-2:])
+    steps = x.xp.arange(size)
+    view = np.einsum("...ii->...i", x.array[..., :size, :size])  # np.diagonal's is read-only.
+    return record("diagonal", view, (x, lambda g: _put(g, (..., steps, steps), shape)), view_of=x)
 
 
 def diag(x: TensorLike, /, diagonal: int = 0) -> Tensor:
     """The matrix with a vector on that diagonal, or the vector on that diagonal of a matrix."""
     x = read("diag", x)
     if x.ndim == 2:
-        return x.diagonal(diagonal)
+        return x.diagonal(diagonal).clone()
     if x.ndim != 1:
         raise ValueError(f"diag: got shape {x.shape}, expected a vector or a matrix")
     steps, size = x.xp.arange(len(x)), len(x) + abs(diagonal)

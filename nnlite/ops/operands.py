@@ -124,7 +124,7 @@ def promoted(op: str, *values: object, to_float: bool = False) -> list[Tensor]:
     return [cast(x, dtype) for x in tensors]
 
 
-def broadcast_shape(op: str, *shapes: Shape) -> Shape:
+def broadcast_shape(op: str, *shapes: Shape, error: type[Exception] = ValueError) -> Shape:
     """The shape that all of `shapes` stretch to."""
     distinct = set(shapes) - {()}
     if len(distinct) <= 1:
@@ -133,7 +133,7 @@ def broadcast_shape(op: str, *shapes: Shape) -> Shape:
         return np.broadcast_shapes(*distinct)
     except ValueError:
         got = " and ".join(map(str, shapes))
-        raise ValueError(
+        raise error(
             f"{op}: got shapes {got}, expected sizes that, counted from the right, are equal or 1"
         ) from None
 
@@ -143,6 +143,13 @@ def pair(op: str, a: object, b: object, to_float: bool = False) -> tuple[Tensor,
     x, y = promoted(op, a, b, to_float=to_float)
     broadcast_shape(op, x.array.shape, y.array.shape)
     return x, y
+
+
+def broadcasting(op: str, *values: object) -> list[Tensor]:
+    """`pair` for any number of operands."""
+    tensors = promoted(op, *values)
+    broadcast_shape(op, *(x.shape for x in tensors))
+    return tensors
 
 
 def alike(op: str, *values: object, kinds: str = "f") -> Sequence[Any]:

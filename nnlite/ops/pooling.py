@@ -52,13 +52,23 @@ def max_pool2d(
 ) -> Tensor:
     """The largest value in each window. Of several equal ones, the first gets the gradient."""
     x = _images("max_pool2d", input)
+    return _max_pool("max_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def _max_pool(
+    op: str,
+    x: Tensor,
+    kernel: PairLike,
+    stride: PairLike | None,
+    padding: PairLike | str,
+    dilation: PairLike,
+    ceil_mode: bool,
+) -> Tensor:
     if x.ndim == 3:
-        return max_pool2d(
-            x.unsqueeze(0), kernel_size, stride, padding, dilation, ceil_mode
-        ).squeeze(0)
-    dilation = as_pair("max_pool2d", "dilation", dilation)
+        return _max_pool(op, x[None], kernel, stride, padding, dilation, ceil_mode).squeeze(0)
+    dilation = as_pair(op, "dilation", dilation)
     kernel, stride, _, border = _geometry(
-        "max_pool2d", x.shape[2:], kernel_size, stride, padding, dilation, ceil_mode
+        op, x.shape[2:], kernel, stride, padding, dilation, ceil_mode
     )
     return _max_pool2d(x, kernel=kernel, stride=stride, padding=border, dilation=dilation)
 
@@ -78,7 +88,8 @@ def max_pool1d(
     kernel = (1, as_pair("max_pool1d", "kernel_size", kernel_size)[1])
     if not isinstance(padding, str):
         padding = (0, as_pair("max_pool1d", "padding", padding, least=0)[1])
-    return max_pool2d(x.unsqueeze(-2), kernel, stride, padding, dilation, ceil_mode).squeeze(-2)
+    images = x.unsqueeze(-2)
+    return _max_pool("max_pool1d", images, kernel, stride, padding, dilation, ceil_mode).squeeze(-2)
 
 
 @fused

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from nnlite.ops.operands import TensorLike, alike, broadcast_shape, promoted
+from nnlite.ops.operands import TensorLike, alike, promoted
 from nnlite.ops.recording import fused, quiet, record
 
 if TYPE_CHECKING:
@@ -31,7 +31,12 @@ def matmul(x: TensorLike, other: TensorLike, /) -> Tensor:
     if a.ndim > 2 and b.ndim == 2:
         # One tall product, so that b's gradient needs no copy for each matrix of the batch.
         return _matmul(a.flatten(0, -2), b).reshape(*a.shape[:-1], b.shape[1])
-    broadcast_shape("matmul", a.shape[:-2], b.shape[:-2])
+    if any(
+        m != n and 1 not in (m, n) for m, n in zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
+    ):
+        raise ValueError(
+            f"matmul: got shapes {a.shape} and {b.shape}, expected batch axes that broadcast"
+        )
     return _matmul(a, b)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from nnlite.core.device import Array
 from nnlite.ops.arithmetic import maximum, minimum, where
 from nnlite.ops.indexing import take_along
-from nnlite.ops.operands import Dims, Shape, TensorLike, axis, is_tensor, read
+from nnlite.ops.operands import Dims, Shape, TensorLike, axis, is_tensor, pair, read
 from nnlite.ops.recording import record, wrap
 from nnlite.ops.reductions import NumpyNames, kept_shape, reduction
 
@@ -82,7 +82,7 @@ def max(
 def max(x: TensorLike, /, dim: Any = None, keepdim: bool = False, **names: Any) -> Tensor | Ranked:
     """The largest element; with `dim`, values and their indices; with two tensors, `maximum`."""
     if is_tensor(dim) or isinstance(dim, np.ndarray):
-        return maximum(x, dim)
+        return maximum(*pair("max", x, dim))
     return _best("max", read("max", x), dim, keepdim, names)
 
 
@@ -95,7 +95,7 @@ def min(
 def min(x: TensorLike, /, dim: Any = None, keepdim: bool = False, **names: Any) -> Tensor | Ranked:
     """The smallest element; with `dim`, values and their indices; with two tensors, `minimum`."""
     if is_tensor(dim) or isinstance(dim, np.ndarray):
-        return minimum(x, dim)
+        return minimum(*pair("min", x, dim))
     return _best("min", read("min", x), dim, keepdim, names)
 
 

@@ -90,6 +90,8 @@ def mean(
     """The average."""
     x = _floats("mean", read("mean", x) if dtype is None else _summable("mean", x, dtype))
     dims, keepdim = reduction("mean", x, dim, keepdim, names)
+    if x.dtype == dtypes.float16:  # Its sum, and even the count, overflow at 65,504.
+        return cast(mean(x.float(), dims, keepdim), x.dtype)
     return sum(x, dims, keepdim) / math.prod(x.shape[i] for i in dims)
 
 
@@ -117,7 +119,6 @@ def prod(
     return result.reshape(kept_shape(x, dims)) if keepdim else result
 
 
-@quiet
 def cumsum(
     x: TensorLike, /, dim: int | None = None, *, dtype: DType | None = None, axis: int | None = None
 ) -> Tensor:
@@ -128,9 +129,11 @@ def cumsum(
     return _cumsum(_summable("cumsum", x, dtype), along)
 
 
+@quiet
 def _cumsum(x: Tensor, dim: int) -> Tensor:
     dim = axis("cumsum", dim, x.ndim)
-    value = x.array.cumsum(dim, x.dtype).reshape(x.shape)
+    wide = np.float64 if x.is_floating_point() else x.dtype  # Or late terms are rounded away.
+    value = x.array.cumsum(dim, wide).astype(x.dtype, copy=False).reshape(x.shape)
     return record("cumsum", value, (x, lambda g: _cumsum(g.flip(dim), dim).flip(dim)))
 
 
@@ -229,7 +232,7 @@ def all(
     """Whether every element is non-zero."""
     x = read("all", x)
     dims, keepdim = reduction("all", x, dim, keepdim, names)
-    return wrap(x.array.all(dims, keepdims=keepdim))
+    return _verdict(x, x.array.all(dims, keepdims=keepdim))
 
 
 def any(
@@ -238,4 +241,9 @@ def any(
     """Whether some element is non-zero."""
     x = read("any", x)
     dims, keepdim = reduction("any", x, dim, keepdim, names)
-    return wrap(x.array.any(dims, keepdims=keepdim))
+    return _verdict(x, x.array.any(dims, keepdims=keepdim))
+
+
+def _verdict(x: Tensor, value: object) -> Tensor:
+    """Booleans, except that PyTorch answers uint8 in uint8, its old dtype for masks."""
+    return cast(wrap(value), x.dtype) if x.dtype == dtypes.uint8 else wrap(value)

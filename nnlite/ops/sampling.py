@@ -11,7 +11,7 @@ from nnlite.core.device import Array
 from nnlite.core.dtypes import DType
 from nnlite.core.random import Generator, next_stream
 from nnlite.ops.creation import Options, dtype_from, finish, like, shape_from
-from nnlite.ops.operands import Dims, Operand, TensorLike, broadcast_shape, floating, promoted, read
+from nnlite.ops.operands import Dims, Operand, TensorLike, broadcast_shape, floating, promoted
 from nnlite.ops.recording import quiet
 
 if TYPE_CHECKING:
@@ -34,8 +34,13 @@ def rand(
     """Numbers drawn uniformly from [0, 1)."""
     dtype = _float_dtype("rand", options)
     draws = next_stream(generator).random(shape_from("rand", shape, size))
-    below_one = 1 - float(np.finfo(dtype).epsneg)  # Rounding to `dtype` must not reach 1.
-    return finish("rand", np.asarray(np.minimum(draws, below_one)), dtype, options)
+    return finish("rand", _kept_below(draws, 1, dtype), dtype, options)
+
+
+@quiet
+def _kept_below(draws: Array, limit: float, dtype: DType) -> Array:
+    """Rounding to `dtype` must not reach the limit."""
+    return np.asarray(np.minimum(draws, np.nextafter(dtype.type(limit), dtype.type(-np.inf))))
 
 
 def randn(
@@ -53,14 +58,16 @@ def rand_like(
     x: TensorLike, /, *, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """`rand` with the shape, dtype and device of x."""
-    return rand(read("rand_like", x).shape, generator=generator, **like("rand_like", x, options))
+    _float_dtype("rand_like", options := like("rand_like", x, options))
+    return rand(x.shape, generator=generator, **options)
 
 
 def randn_like(
     x: TensorLike, /, *, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """`randn` with the shape, dtype and device of x."""
-    return randn(read("randn_like", x).shape, generator=generator, **like("randn_like", x, options))
+    _float_dtype("randn_like", options := like("randn_like", x, options))
+    return randn(x.shape, generator=generator, **options)
 
 
 def randint(
@@ -159,7 +166,8 @@ def uniform_(
     if a > b:
         raise ValueError(f"uniform_: got the limits {a} and {b}, expected the lower one first")
     _float_dtype("uniform_", {"dtype": x.dtype})
-    return x.copy_(np.asarray(next_stream(generator).uniform(a, b, x.shape)))
+    draws = next_stream(generator).uniform(a, b, x.shape)
+    return x.copy_(draws if a == b else _kept_below(draws, b, x.dtype))
 
 
 def normal_(

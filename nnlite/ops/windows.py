@@ -93,12 +93,12 @@ def windows(x: Tensor, kernel: Pair, stride: Pair, dilation: Pair) -> Tensor:
 @quiet
 def overlap_add(x: Tensor, size: Shape, stride: Pair, dilation: Pair) -> Tensor:
     """Put windows back where they came from, adding where they overlap."""
-    kernel = (x.shape[2], x.shape[3])
+    kernel, out = (x.shape[2], x.shape[3]), (..., slice(x.shape[4]), slice(x.shape[5]))
     value = x.xp.zeros((*x.shape[:2], *size), x.dtype)
     for i, j, cells in _taps(x.shape, stride, dilation):
         view = value[cells]
         view += x.array[:, :, i, j]
-    return record("overlap_add", value, (x, lambda g: windows(g, kernel, stride, dilation)))
+    return record("overlap_add", value, (x, lambda g: windows(g, kernel, stride, dilation)[out]))
 
 
 def _taps(shape: Shape, stride: Pair, dilation: Pair) -> list[tuple[int, int, tuple[slice, ...]]]:

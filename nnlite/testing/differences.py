@@ -122,6 +122,8 @@ class _Probe:
         central, bend = sides(_USUAL_STEP * size)
         if abs(central - claimed) <= rtol * abs(central) and abs(bend) <= _SETTLED * abs(central):
             return Slope(central, 0, True)
+        if not moved.any() and not self.counted.all():
+            return Slope(0, math.inf, True)  # It may feed only results that are infinite.
 
         best, settled = Slope(0, math.inf, False), False
         step, shortest = 1e-2 * size, max(1e-9 * min(abs(x) or 1, 1), 100 * _EPSILON * abs(x))

@@ -1,0 +1,107 @@
+"""Sums, statistics, extremes and sorting."""
+
+import math
+
+import nnlite
+from nnlite import ones
+from tests.ops.rows import Op, call, refuses
+
+INTEGERS = [refuses(TypeError, "int64", nnlite.arange(3))]
+NOTHING = [refuses(ValueError, "(0, 2)", ones(0, 2), 0)]
+
+
+def over_dims(options=lambda d: {}):
+    def draw(d):
+        x = d.tensor()
+        where = {"dim": d.pick(d.dim(x), d.dims(x)), **d.some(keepdim=True)}
+        return call(x, **d.pick(where, where, {}), **options(d))
+
+    return draw
+
+
+def along_dim(options=lambda d: d.some(keepdim=True)):
+    return lambda d: call(x := d.tensor(), dim=d.dim(x), **options(d))
+
+
+def along_dim_or_all(d):
+    return along_dim()(d) if d.int(0, 2) else call(d.tensor())
+
+
+def widened(d):
+    return d.some(dtype=nnlite.float64)
+
+
+def spread(d):
+    return d.pick({}, {"unbiased": d.flag()}, {"correction": d.pick(0, 0.5, 1)})
+
+
+def ordered(d):
+    return d.some(descending=True) | {"stable": True}
+
+
+def topk(d):
+    x = d.tensor()
+    dim = d.dim(x)
+    return call(x, d.int(0, x.shape[dim]) if x.ndim else 1, dim=dim, **d.some(largest=False))
+
+
+def stable_topk(torch, x, k, dim, largest=True):
+    """PyTorch's topk breaks ties in no fixed order."""
+    ranked = x.sort(dim=dim, descending=largest, stable=True)
+    return [part.narrow(dim, 0, k) if x.ndim else part for part in ranked]
+
+
+def unique(d):
+    x = d.tensor().detach()
+    along = d.some(dim=d.dim(x)) if x.ndim and not d.specials else {}
+    return call(x, **d.some(return_inverse=True, return_counts=True), **along)
+
+
+def bincount(d):
+    size = d.size()
+    weights = d.tensor((size,)).detach() if size else None
+    return call(d.indices((size,), 5), **d.some(weights=weights, minlength=d.int(0, 7)))
+
+
+ROWS = [
+    Op(
+        "sum",
+        over_dims(widened),
+        [
+            refuses(ValueError, "at most once", ones(2, 2), (0, -2)),
+            refuses(TypeError, "both", ones(2), 0, axis=0),
+            refuses(TypeError, "'out'", ones(2), out=None),
+        ],
+    ),
+    Op(
+        "nnlite.sum",
+        lambda d: call(x := d.tensor(), axis=d.dims(x), keepdims=d.flag()),
+    ),
+    Op("mean", over_dims(widened), INTEGERS),
+    Op("prod", along_dim_or_all),
+    Op("cumsum", along_dim(widened), [refuses(TypeError, "no dim", ones(2))]),
+    Op("var std", over_dims(spread), INTEGERS),
+    Op(
+        "norm",
+        over_dims(lambda d: d.some(p=d.pick(0, 0.5, 1, 2, 3, -1, math.inf, -math.inf))),
+        [*INTEGERS, refuses(ValueError, "'nuc'", ones(2, 2), "nuc")],
+    ),
+    Op("logsumexp", lambda d: call(x := d.tensor(), dim=d.dims(x), **d.some(keepdim=True))),
+    Op("softmax log_softmax", along_dim(widened)),
+    Op("all any", over_dims()),
+    Op("amax amin", over_dims(), NOTHING),
+    Op("max min argmax argmin", along_dim_or_all, NOTHING),
+    Op("sort argsort", along_dim(ordered)),
+    Op("topk", topk, [refuses(ValueError, "k=3", ones(2), 3)], oracle=stable_topk),
+    Op("nonzero", lambda d: call(d.tensor(), **d.some(as_tuple=True))),
+    Op("unique", unique),
+    Op(
+        "bincount",
+        bincount,
+        [
+            refuses(IndexError, "-1", nnlite.tensor([1, -1])),
+            refuses(TypeError, "float32", ones(2)),
+            refuses(ValueError, "(3,)", nnlite.arange(2), ones(3)),
+        ],
+    ),
+]

@@ -1,0 +1,37 @@
+"""No public op lacks a row."""
+
+import inspect
+
+import nnlite
+import nnlite.nn.functional as F
+from tests.ops.table import TABLE
+from tests.ops.test_in_place import EDITS
+from tests.ops.test_sampling import DISTRIBUTIONS
+
+#: What a tensor has besides ops. The tests of the tensor and the tape cover these.
+NOT_OPS = """shape ndim dtype device is_cuda xp size dim numel element_size is_floating_point
+is_contiguous requires_grad requires_grad_ is_leaf grad backward detach data register_hook
+retain_grad cpu cuda item tolist numpy __init__ __array__ __dlpack__ __dlpack_device__ __getstate__
+__hash__ __len__ __bool__ __float__ __int__ __index__ __format__ __repr__"""
+
+
+def public_ops():
+    for name in nnlite.__all__:
+        home = getattr(vars(nnlite).get(name), "__module__", "")
+        if home.startswith("nnlite.ops") and name != "is_tensor":
+            yield name
+    yield from (f"nn.functional.{name}" for name in F.__all__)
+    for name, member in vars(nnlite.Tensor).items():
+        private = name.startswith("_") and not name.endswith("__")
+        is_code = inspect.isfunction(member) or isinstance(member, property)
+        if is_code and not private and name not in NOT_OPS.split():
+            yield f"Tensor.{name}"
+
+
+def test_every_public_op_has_a_row():
+    covered = {path for op in [*TABLE, *EDITS, *DISTRIBUTIONS] for path in op.paths}
+    assert sorted(set(public_ops()) - covered) == []
+
+
+def test_every_row_has_an_op():
+    assert [op for op in [*TABLE, *EDITS, *DISTRIBUTIONS] if not op.paths] == []

@@ -1,0 +1,12 @@
+"""Every check on every row of the table."""
+
+import pytest
+
+from tests.ops.checks import CHECKS
+from tests.ops.table import TABLE
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+@pytest.mark.parametrize("op", TABLE, ids=repr)
+def test_op(op, check):
+    check(op)
