@@ -11,7 +11,8 @@ from tests.ops.test_sampling import DISTRIBUTIONS
 #: What a tensor has besides ops. The tests of the tensor and the tape cover these.
 NOT_OPS = """shape ndim dtype device is_cuda xp size dim numel element_size is_floating_point
 is_contiguous requires_grad requires_grad_ is_leaf grad backward detach data register_hook
-retain_grad cpu cuda item tolist numpy __init__ __array__ __dlpack__ __dlpack_device__ __getstate__
+retain_grad cpu cuda item tolist numpy __init__ __cuda_array_interface__
+__array__ __dlpack__ __dlpack_device__ __getstate__
 __hash__ __len__ __bool__ __float__ __int__ __index__ __format__ __repr__"""
 
 
@@ -30,7 +31,8 @@ def public_ops():
 
 def test_every_public_op_has_a_row():
     covered = {path for op in [*TABLE, *EDITS, *DISTRIBUTIONS] for path in op.paths}
-    assert sorted(set(public_ops()) - covered) == []
+    missing = sorted(set(public_ops()) - covered)
+    assert not missing, f"add rows to tests/ops/table for {missing}"
 
 
 def test_every_row_has_an_op():
