@@ -7,7 +7,7 @@ from math import inf, nan, pi
 
 from numpy import dtype
 
-from nnlite import autograd, data, nn, optim
+from nnlite import autograd, cuda, data, nn, optim, train, utils
 from nnlite.core.device import Device as device
 from nnlite.core.dtypes import bool_ as bool
 from nnlite.core.dtypes import (
@@ -342,6 +342,7 @@ __all__ = [
     "tanh",
     "tensor",
     "topk",
+    "train",
     "transpose",
     "tril",
     "triu",
@@ -350,6 +351,7 @@ __all__ = [
     "unflatten",
     "unique",
     "unsqueeze",
+    "utils",
     "var",
     "where",
     "zeros",

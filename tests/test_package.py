@@ -30,6 +30,11 @@ def test_importing_loads_nothing_heavy():
     assert not heavy & modules_after("import nnlite")
 
 
+def test_every_exported_name_exists():
+    program = "from nnlite import *; from nnlite.utils.data import DataLoader as Loader"
+    assert "nnlite" in modules_after(program + "; assert Loader is data.DataLoader")
+
+
 def test_an_xor_fit_compiles_nothing(tmp_path):
     program = """
 import nnlite
