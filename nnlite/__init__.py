@@ -3,11 +3,13 @@
 # Tensor's methods are the ops themselves, so it is Tensor that must load them.
 from nnlite.core.tensor import Tensor  # isort: skip
 
+import importlib as _importlib
+import typing as _typing
 from math import inf, nan, pi
 
 from numpy import dtype
 
-from nnlite import autograd, cuda, data, nn, optim, train, utils
+from nnlite import autograd, cuda, nn, optim
 from nnlite.core.device import Device as device
 from nnlite.core.dtypes import bool_ as bool
 from nnlite.core.dtypes import (
@@ -30,6 +32,7 @@ from nnlite.core.grad_mode import (
     set_grad_enabled,
 )
 from nnlite.core.random import Generator, manual_seed
+from nnlite.core.threads import get_num_threads, set_num_threads
 from nnlite.ops.activations import log_softmax, relu, sigmoid, softmax, tanh
 from nnlite.ops.arithmetic import (
     add,
@@ -159,7 +162,17 @@ from nnlite.ops.shapes import (
     unsqueeze,
 )
 from nnlite.serialization import load, save
-from nnlite_kernels.cpu import get_num_threads, set_num_threads
+
+if _typing.TYPE_CHECKING:
+    from nnlite import data, testing, train, utils
+else:
+
+    def __getattr__(name):
+        """Load the larger subpackages on first use, to keep `import nnlite` quick."""
+        if name in ("data", "testing", "train", "utils"):
+            return _importlib.import_module(f"nnlite.{name}")
+        raise AttributeError(f"module 'nnlite' has no attribute {name!r}")
+
 
 __version__ = "0.1.0"
 
@@ -341,6 +354,7 @@ __all__ = [
     "tan",
     "tanh",
     "tensor",
+    "testing",
     "topk",
     "train",
     "transpose",
