@@ -1,0 +1,236 @@
+"""What the gallery's scripts share: their flags, their run folder and their last lines."""
+
+import argparse
+import contextlib
+import importlib.util
+import json
+import math
+import sys
+from pathlib import Path
+
+import nnlite
+from nnlite import nn, optim, train
+
+LAST, BEST = "last.safetensors", "best.safetensors"
+#: These flags belong to one command. All others are the run's settings, which checkpoints keep.
+OF_THE_COMMAND = ("data", "out", "device", "resume", "evaluate")
+
+
+def count(text):
+    """The type of a flag that is a whole number from 1."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"got {text!r}, expected a whole number from 1")
+    return int(text)
+
+
+def amount(text):
+    """The type of a flag that is a number from 0."""
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"got {text!r}, expected a number from 0")
+    return float(text)
+
+
+def make_parser(name, doc, *, data, steps, batch_size, lr):
+    """The flags that every script has. `data` describes DATA, or is None if there is none."""
+
+    class Help(argparse.RawDescriptionHelpFormatter, argparse.ArgumentDefaultsHelpFormatter):
+        pass
+
+    parser = argparse.ArgumentParser(f"{name}.py", description=doc, formatter_class=Help)
+    add = parser.add_argument
+    if data:
+        add("data", metavar="DATA", nargs="?", type=Path, help=data)
+    add("--out", metavar="DIR", type=Path, default=Path("runs", name), help="the run's folder")
+    add("--device", default="cpu", help="cpu or cuda")
+    add("--seed", type=int, default=0, help="decides the first weights and every random draw")
+    add("--steps", type=count, default=steps, help="the number of updates in the whole run")
+    add("--batch-size", type=count, default=batch_size, help="samples in one update")
+    add("--lr", type=amount, default=lr, help="the highest learning rate")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--resume", action="store_true", help="continue the run in DIR, with its settings")
+    mode(
+        "--evaluate",
+        metavar="CHECKPOINT",
+        nargs="?",
+        type=Path,
+        const=True,
+        help="do not train: test the run in DIR, or this checkpoint",
+    )
+    return parser
+
+
+def parse(parser, argv, original=None):
+    """Read the flags, and seed nnlite. `original` holds the defaults that `--original` changes.
+
+    With --resume or --evaluate, the checkpoint's settings hold, and only --steps may differ.
+    """
+    if original:
+        changes = ", ".join(f"{name.replace('_', ' ')} {x}" for name, x in original.items())
+        parser.add_argument("--original", action="store_true", help=f"as published: {changes}")
+    parser.set_defaults(script=parser.prog)
+    args = parser.parse_args(argv)
+    if original and args.original:
+        parser.set_defaults(**original)
+    if args.evaluate or (args.resume and (args.out / LAST).exists()):
+        path = args.evaluate if isinstance(args.evaluate, Path) else args.out / LAST
+        args = _with_saved_settings(parser, argv, path)
+    elif (args.out / LAST).exists():
+        sys.exit(f"{args.out} holds an earlier run. Add --resume or --evaluate, or change --out")
+    else:
+        args = parser.parse_args(argv)
+    with _as_message(OSError, ValueError, RuntimeError):
+        nnlite.zeros(1, device=args.device)
+        nnlite.manual_seed(args.seed)
+        args.out.mkdir(parents=True, exist_ok=True)
+    return args
+
+
+def _with_saved_settings(parser, argv, path):
+    with _as_message(OSError, train.CheckpointError):
+        saved = train.read_checkpoint(path)["user_data"].get("settings", {})
+    if saved.get("script") != parser.prog:
+        sys.exit(f"{path} is from {saved.get('script', 'another program')}, expected {parser.prog}")
+    parser.set_defaults(**saved)
+    args = parser.parse_args(argv)
+    for name, value in _settings(args).items():
+        if name != "steps" and value != saved.get(name, value):
+            sys.exit(f"got --{name.replace('_', '-')} {value}, but {path} has {saved[name]}")
+    return args
+
+
+def _settings(args):
+    """Files are never settings, since they may move."""
+    flags = vars(args).items()
+    return {
+        name: value
+        for name, value in flags
+        if name not in OF_THE_COMMAND and not isinstance(value, Path)
+    }
+
+
+@contextlib.contextmanager
+def _as_message(*errors, advice=""):
+    try:
+        yield
+    except errors as error:
+        sys.exit(f"{error}\n{advice}".strip())
+
+
+@contextlib.contextmanager
+def reading(args, where):
+    """Read DATA inside this. If it is missing or wrong, the script says so, and `where` it is."""
+    if args.data is None or not args.data.exists():
+        problem = "needs DATA" if args.data is None else f"cannot find {args.data}"
+        sys.exit(f"{args.script} {problem}.\n{where}")
+    with _as_message(OSError, ValueError, advice=where):
+        yield args.data
+
+
+def find(folder, pattern):
+    """The files that match, plain or gzipped, in order. A file and its gzipped copy are one."""
+    found = {}
+    for path in sorted([*folder.glob(pattern), *folder.glob(f"{pattern}.gz")]):
+        if path.is_file() and not path.name.startswith("."):
+            found.setdefault(path.name.removesuffix(".gz"), path)
+    if not found:
+        raise FileNotFoundError(f"{folder} is not a folder with a file named like {pattern}")
+    return list(found.values())
+
+
+def init_as_tensorspark(model, scale):
+    """Weights from a normal distribution that is cut off at 2σ, and biases of σ."""
+    for name, parameter in model.named_parameters():
+        if name.endswith("bias"):
+            nn.init.constant_(parameter, scale)
+        else:
+            nn.init.trunc_normal_(parameter, std=scale, a=-2 * scale, b=2 * scale)
+
+
+def schedule(optimizer, args):
+    """A rate that climbs for a twentieth of --steps, and then falls to 0 along a cosine.
+
+    Unlike OneCycleLR, it stretches when a run resumes with more steps.
+    """
+
+    def share(step):
+        climb = min(20 * (step + 1) / args.steps, 1)
+        return climb * (1 + math.cos(math.pi * step / args.steps)) / 2
+
+    constant = getattr(args, "schedule", None) == "constant"
+    return None if constant else optim.lr_scheduler.LambdaLR(optimizer, share)
+
+
+def run_folder(args):
+    """The Trainer's options that put logs and checkpoints, with the settings, in DIR."""
+    settings = _settings(args)
+    return {"out": args.out, "hyperparameters": settings, "user_data": {"settings": settings}}
+
+
+def fit(trainer, args, batches, validation=None, *, best=False, **options):
+    """Train, or with --evaluate only load. `best` ends on the weights that validated best."""
+    if not args.evaluate:
+        if args.resume and (args.out / LAST).exists():
+            with _as_message(train.CheckpointError):
+                trainer.load(args.out / LAST)
+            trainer.user_data["settings"] = _settings(args)  # --steps may have grown.
+        try:
+            with _as_message(OSError, train.NonFiniteError):
+                trainer.fit(batches, validation, steps=args.steps, **options)
+        except KeyboardInterrupt:
+            print("To continue, add --resume", file=sys.stderr)
+            sys.exit(130)
+        if _can_draw():
+            train.plot_curves(args.out)
+    path = args.out / (BEST if best and (args.out / BEST).exists() else LAST)
+    if args.evaluate or path.name == BEST:
+        with _as_message(train.CheckpointError):
+            trainer.load(args.evaluate if isinstance(args.evaluate, Path) else path)
+
+
+def report(args, trainer, results, baseline, baseline_results, note=None):
+    """Print each result beside the baseline's, and write both to DIR/summary.json."""
+    for name, value in results.items():
+        beside = f"  ({baseline}: {baseline_results[name]:.4f})" if name in baseline_results else ""
+        print(f"{name} {value:.4f}{beside}")
+    if note:
+        print(note)
+    summary = _numbers(results) | {
+        "baseline": {"name": baseline} | _numbers(baseline_results),
+        "note": note,
+        "step": trainer.progress.step,
+        "training_seconds": round(trainer.progress.seconds, 1),
+        "settings": _settings(args),
+    }
+    (args.out / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+
+
+def sample_note(size, published, things):
+    """The note for `report`, if the data is smaller than the set behind the published figures."""
+    if size >= published:
+        return None
+    return (
+        f"This is a sample of {size:,} {things}. Published figures come from {published:,}, "
+        "so they do not compare."
+    )
+
+
+def _numbers(figures):
+    """JSON has no NaN."""
+    return {name: float(x) if math.isfinite(x) else None for name, x in figures.items()}
+
+
+def draw(args, name, picture, *data):
+    """Call `picture(figure, *data)` on an empty matplotlib figure, and save that as DIR/name."""
+    if not _can_draw():
+        print(f"For {name}: pip install matplotlib", file=sys.stderr)
+        return
+    from matplotlib.figure import Figure
+
+    figure = Figure(layout="constrained")
+    picture(figure, *data)
+    figure.savefig(args.out / name, dpi=110)
+    print(f"Drew {args.out / name}")
+
+
+def _can_draw():
+    return importlib.util.find_spec("matplotlib") is not None

@@ -1,0 +1,98 @@
+"""What all scripts share, through the smallest script that there could be."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+import common
+import nnlite
+from nnlite import nn, optim, train
+from tests.examples.support import refusal, run
+
+script = sys.modules[__name__]
+
+
+def main(argv):
+    parser = common.make_parser("line", "", data="a folder", steps=4, batch_size=1, lr=0.1)
+    parser.add_argument("--best", action="store_true")
+    args = common.parse(parser, argv, {"lr": 0.01, "batch_size": 7})
+    with common.reading(args, "Ask the author.") as folder:
+        target = float(common.find(folder, "*.txt")[0].read_text())
+    model = nn.Linear(1, 1, bias=False)
+    nn.init.zeros_(model.weight)
+    optimizer = optim.SGD(model.parameters(), args.lr)
+    trainer = train.Trainer(model, nn.MSELoss(), optimizer, **common.run_folder(args))
+    one = nnlite.ones(1, 1)
+    common.fit(trainer, args, [(one, one * target)], [(one, one * 0.36)], best=args.best)
+    figures = {"test_weight": model.weight.item(), "test_nothing": float("nan")}
+    common.report(args, trainer, figures, "zero", {"test_weight": 0})
+
+
+@pytest.fixture(autouse=True)
+def target(in_an_empty_folder):
+    Path("target.txt").write_text("1")
+
+
+def test_the_summary_holds_the_result_and_the_baseline():
+    summary = run(script, ".")
+    assert summary["test_weight"] == pytest.approx(1 - 0.8**4)
+    assert summary["test_nothing"] is None
+    assert summary["baseline"] == {"name": "zero", "test_weight": 0}
+
+
+def test_missing_data_says_where_to_get_it():
+    assert refusal(script) == "line.py needs DATA.\nAsk the author."
+    assert refusal(script, "elsewhere") == "line.py cannot find elsewhere.\nAsk the author."
+    assert refusal(script, "run").endswith("a file named like *.txt\nAsk the author.")
+
+
+def test_a_file_and_its_gzipped_copy_are_one():
+    for name in ("target.txt.gz", "other.txt.gz", "._target.txt"):
+        Path(name).touch()
+    assert common.find(Path(), "*.txt") == [Path("other.txt.gz"), Path("target.txt")]
+
+
+def test_a_flag_wins_over_the_original_settings():
+    settings = run(script, ".", "--original", "--lr", 0.2)["settings"]
+    assert (settings["lr"], settings["batch_size"]) == (0.2, 7)
+
+
+def test_an_earlier_run_is_never_overwritten():
+    run(script, ".")
+    assert "Add --resume or --evaluate" in refusal(script, ".")
+
+
+def test_a_run_resumes_with_its_settings_and_may_grow():
+    run(script, ".", "--lr", 0.25, "--resume")
+    assert "got --lr 0.1, but" in refusal(script, ".", "--resume", "--lr", 0.1)
+    assert run(script, ".", "--resume", "--steps", 6)["test_weight"] == 1 - 0.5**6
+    assert run(script, ".", "--evaluate")["settings"]["steps"] == 6
+
+
+def test_the_best_weights_are_tested_on_request():
+    assert run(script, ".", "--best")["test_weight"] == pytest.approx(0.36)
+    assert run(script, ".", "--evaluate")["step"] == 2
+    assert run(script, ".", "--evaluate", "run/last.safetensors", out="other")["step"] == 4
+
+
+def test_a_checkpoint_that_does_not_fit_is_named():
+    assert "last.safetensors" in refusal(script, ".", "--evaluate")
+    assert "target.txt" in refusal(script, ".", "--evaluate", "target.txt")
+    train.Trainer(nn.Linear(1, 1)).save("other.safetensors")
+    assert "from another program" in refusal(script, ".", "--evaluate", "other.safetensors")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_run_that_blows_up_names_the_step():
+    assert "step 2" in refusal(script, ".", "--lr", 1e30)
+
+
+@pytest.mark.parametrize("flag", ["--steps=0", "--steps=1.5", "--lr=-1", "--lr=nan"])
+def test_a_bad_number_is_refused(flag, capsys):
+    refusal(script, ".", flag)
+    assert "expected a" in capsys.readouterr().err
+
+
+def test_an_unknown_device_is_refused():
+    assert "tpu" in refusal(script, ".", "--device", "tpu")
