@@ -25,15 +25,14 @@ def test_direct(layer, tasks):
 def test_depthwise(layer, tasks):
     with forcing(depthwise):
         launched = compare(*layer, tasks=tasks, floor=1)
-    assert "lanewise_contraction" in launched
-    assert "contraction" not in launched
+    assert {"_depthwise", "_depthwise_gradient"} <= launched
 
 
 @examples(20)
 @given(convolutions(outputs=st.integers(1, 3), groups=ONE, stride=st.just((1, 1))), task_counts)
 def test_few_outputs(layer, tasks):
     with forcing(few_outputs):
-        assert "lanewise_contraction" in compare(*layer, tasks=tasks, floor=1)
+        assert "_dots" in compare(*layer, tasks=tasks, floor=1)
 
 
 @examples(40)

@@ -30,7 +30,7 @@ def test_max_pool_with_ties_and_values_that_are_not_finite(pool, special, tasks)
     if special is not None:
         x[x < (-1 if np.isnan(special) or special > 0 else 1)] = special
     function = functools.partial(pooling._max_pool2d, dilation=dilation, **options)
-    assert {"pool", "unpool"} <= compare(function, x, tasks=tasks, floor=1, spread=False)
+    assert {"_max_pool", "unpool"} <= compare(function, x, tasks=tasks, floor=1, spread=False)
 
 
 @examples(30)
@@ -38,7 +38,7 @@ def test_max_pool_with_ties_and_values_that_are_not_finite(pool, special, tasks)
 def test_sum_pool(pool, tasks):
     x, options, _ = pool
     function = functools.partial(pooling._sum_pool2d, **options)
-    assert {"pool", "unpool"} <= compare(function, x, tasks=tasks, floor=1)
+    assert {"_sum_pool", "unpool"} <= compare(function, x, tasks=tasks, floor=1)
 
 
 @pytest.mark.parametrize("length", [256, 257, 700])

@@ -17,7 +17,13 @@ UNIT = st.just((1, 1))
 def test_winograd(tile, data, tasks):
     taps = st.just((tile.down.taps, tile.across.taps))
     layer = data.draw(
-        convolutions(groups=st.just(1), taps=taps, stride=UNIT, dilation=UNIT, windows=pairs(3, 20))
+        convolutions(
+            groups=st.just(1),
+            taps=taps,
+            stride=UNIT,
+            dilation=UNIT | pairs(1, 3),
+            windows=pairs(3, 20),
+        )
     )
     with forcing(tile):
         assert {"winograd", "winograd_gradient"} <= compare(*layer, tasks=tasks, floor=1)

@@ -8,17 +8,20 @@ from nnlite_kernels.cpu.images import depthwise, direct, few_outputs
 from nnlite_kernels.cpu.images.geometry import Window
 from nnlite_kernels.cpu.images.transforms import Axis
 from nnlite_kernels.cpu.images.winograd import Winograd
-from nnlite_kernels.cpu.runtime import LANES, ceil_div
+from nnlite_kernels.cpu.runtime import LANES, ceil_div, round_up
 
 Shape = tuple[int, ...]
 
 #: Times, in multiply-adds of one vector: to move a vector to or from one of Winograd's points, to
 #: do so for a filter and for its gradient, and to pack a vector for the direct product.
 TRANSFORM_COST, FILTER_COST, FILTER_GRADIENT_COST, PACK_COST = 14, 50, 14, 12
+#: The same for a multiply-add in a dot product, which loads both its factors.
+DOT_COST = 2
 #: Winograd takes more kernels to compile and launch, so it must win by this factor and this time.
 MARGIN, OVERHEAD = 1.15, 200_000
 #: Points along an axis of a tile, and taps in a filter. More of either would round too much.
 POINT_COUNTS, TAPS = (4, 6, 8), range(3, 26)
+MOST_PHASES = 9
 
 
 class Technique(Protocol):
@@ -39,8 +42,10 @@ def for_values(pixels: Shape, filters: Shape, window: Window) -> Technique:
     groups, rows, cols, inputs, outputs = filters
     if groups > 1:
         return depthwise if inputs == outputs == 1 else direct
-    dots = rows * cols * ceil_div(inputs, LANES) + few_outputs.count_sums(inputs)
-    if 2 * outputs * dots < rows * cols * inputs:
+    if (
+        DOT_COST * outputs * (rows * cols * round_up(inputs, 2 * LANES) / LANES + 8)
+        < rows * cols * inputs
+    ):
         return few_outputs
     return _cheapest(pixels, filters, window, FILTER_COST)
 
@@ -56,10 +61,19 @@ def for_filter_gradient(pixels: Shape, filters: Shape, window: Window) -> Techni
     return direct if groups > 1 else _cheapest(pixels, filters, window, FILTER_GRADIENT_COST)
 
 
+def merges_phases(filters: Shape, window: Window) -> bool:
+    """Whether the phases of a transposed convolution are too narrow, or too many, to go singly."""
+    (groups, _, _, channels, _), (down, across) = filters, window
+    phases = down.stride * across.stride
+    plain = groups == down.dilation == across.dilation == 1
+    covered = down.taps >= down.stride and across.taps >= across.stride
+    return plain and covered and phases > 1 and (2 * channels <= LANES or phases > MOST_PHASES)
+
+
 def _cheapest(pixels: Shape, filters: Shape, window: Window, filter_cost: int) -> Technique:
     """The direct product, or the Winograd tile that clearly beats it."""
     (count, height, width), (_, rows, cols, inputs, outputs) = pixels, filters
-    dense = all(s.stride == 1 and (s.dilation == 1 or s.taps == 1) for s in window)
+    dense = window.down.stride == window.across.stride == 1
     if not (dense and rows * cols in TAPS and max(rows, cols) < max(POINT_COUNTS)):
         return direct
     vectors = inputs * ceil_div(outputs, LANES)
@@ -71,7 +85,7 @@ def _cheapest(pixels: Shape, filters: Shape, window: Window, filter_cost: int) -
             down, across = (
                 Axis(points - taps + 1 if taps > 1 else 1, taps) for taps in (rows, cols)
             )
-            tiles = count * ceil_div(height, down.outputs) * ceil_div(width, across.outputs)
+            tiles = Winograd(down, across).tiling(pixels, window).total
             each_point = tiles * (vectors + TRANSFORM_COST * moved) + filter_cost * vectors
             costs[Winograd(down, across)] = down.points * across.points * each_point
     return min(costs, key=costs.__getitem__)

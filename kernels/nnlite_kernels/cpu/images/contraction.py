@@ -34,8 +34,8 @@ from nnlite_kernels.cpu.runtime import (
 )
 
 #: The rows of a register tile, by its width in vectors. Narrow tiles keep the processor less busy.
-TILE_ROWS = {4: 6, 2: 9, 1: 9} if REGISTERS == 32 else {2: 6, 1: 9}
-SLOWDOWN = {4: 1.0, 2: 1.05, 1: 1.3}
+TILE_ROWS = {4: 6, 3: 8, 2: 9, 1: 9} if REGISTERS == 32 else {2: 6, 1: 9}
+SLOWDOWN = {4: 1.0, 3: 1.02, 2: 1.05, 1: 1.3}
 #: The most rows and inner steps that one packed panel serves. Every tile's rows divide `BLOCK`.
 BLOCK, DEPTH = 576, 192
 
@@ -86,7 +86,7 @@ def _list_offsets(grid: Grid, start: int, count: int, table: Longs, size: int) -
 
 
 @functools.cache
-def _make_kernel(vectors: int, lanewise: bool) -> Kernel:
+def _make_kernel(vectors: int) -> Kernel:
     height, width = TILE_ROWS[vectors], vectors * LANES
     panel_size = DEPTH * width
 
@@ -114,17 +114,14 @@ def _make_kernel(vectors: int, lanewise: bool) -> Kernel:
     ) -> None:
         tile, row = new_tile(height, vectors), new_tile(1, vectors)
         for k in range(depth):
-            if lanewise:
-                values = load_tile(tile, a + steps[k], rows, height, cols)
-                tile += values * load_tile(row, panel + k * width, 0)
-            else:
-                tile = add_outer(tile, a + steps[k], rows, panel + k * width)
+            tile = add_outer(tile, a + steps[k], rows, panel + k * width)
         if add:
             tile += load_tile(tile, out, places, height, cols)
         elif bias:
             tile += load_tile(row, bias, 0, 1, cols)
         store_tile(tile, out, places, height, cols)
 
+    @kernel
     def contraction(
         task: int,
         n_tasks: int,
@@ -151,7 +148,7 @@ def _make_kernel(vectors: int, lanewise: bool) -> Kernel:
                 _list_offsets(out_rows, i, end - i, places, round_up(end - i, height))
             j = unit % panels * width
             cols = min(plan.cols - j, width)
-            a = a_rows.data + (group * plan.a_group_stride + j * lanewise)
+            a = a_rows.data + group * plan.a_group_stride
             b = b_steps.data + (group * plan.b_group_stride + j * plan.b_col_stride)
             out = out_rows.data + (part * plan.out_part_stride + group * plan.out_group_stride + j)
             shift = bias + (group * plan.cols + j) if bias else bias
@@ -166,8 +163,7 @@ def _make_kernel(vectors: int, lanewise: bool) -> Kernel:
                         a, rows + r, steps, depth, panel, out, places + r, cols, shift, k > first
                     )
 
-    contraction.__name__ = "lanewise_contraction" if lanewise else "contraction"
-    return kernel(contraction)
+    return contraction
 
 
 @functools.cache
@@ -181,23 +177,23 @@ def count_parts(rows: int, steps: int, cols: int) -> int:
     return min(count_tasks(rows * steps * cols, PRODUCT_GRAIN), ceil_div(steps, 2 * rows))
 
 
-def contract(a: Array, b: Array, out: Array, bias: Array | None, lanewise: bool = False) -> None:
+def even_split(pieces: int, others: int, n_tasks: int) -> int:
+    """At least this many pieces, such that `others` times as many go evenly to the tasks."""
+    return round_up(pieces, n_tasks // math.gcd(n_tasks, others) if others < 8 * n_tasks else 1)
+
+
+def contract(a: Array, b: Array, out: Array, bias: Array | None) -> None:
     """The sum of `out[:, g, i, j]` is `bias[g, j] + Σₖ a[g, i, k] · b[g, k, j]`.
 
     i and k are three axes each. `out` and `bias` are contiguous along j, and `b` along j or k.
-    With `lanewise`, column j reads `a` that many floats further on.
     """
-    parts, groups, cols = len(out), len(a), out.shape[-1]
-    vectors = tile_vectors(cols)
-    if lanewise:
-        vectors = min(vectors, 2)
-    rows, width = math.prod(a.shape[1:4]), vectors * LANES
-    n_tasks = count_tasks(a.size * round_up(cols, width), PRODUCT_GRAIN)
-    others = parts * groups * ceil_div(cols, width)
-    even = n_tasks // math.gcd(n_tasks, others) if others < 8 * n_tasks else 1
-    blocks = min(round_up(ceil_div(rows, BLOCK), even), ceil_div(rows, TILE_ROWS[vectors]))
-    b_col_stride = b.strides[-1] // 4 if cols > 1 else 1
-    strides = a.strides[0] // 4, b.strides[0] // 4, b_col_stride
+    parts, groups, outer, middle, inner, cols = out.shape
+    rows, vectors = outer * middle * inner, tile_vectors(cols)
+    panels = ceil_div(cols, vectors * LANES)
+    n_tasks = count_tasks(a.size * panels * vectors * LANES, PRODUCT_GRAIN)
+    blocks = even_split(ceil_div(rows, BLOCK), parts * groups * panels, n_tasks)
+    blocks = min(blocks, ceil_div(rows, TILE_ROWS[vectors]))
+    strides = a.strides[0] // 4, b.strides[0] // 4, b.strides[-1] // 4 if cols > 1 else 1
     plan = parts, groups, blocks, cols, *strides, out.strides[0] // 4, out.strides[1] // 4
     grids = a[0, ..., 0, 0, 0], a[0, 0, 0, 0], b[0, ..., 0], out[0, 0, ..., 0]
-    _make_kernel(vectors, lanewise).launch(n_tasks, *grids, bias, plan)
+    _make_kernel(vectors).launch(n_tasks, *grids, bias, plan)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from nnlite_kernels import Array, Result, settings
 from nnlite_kernels.cpu import small
-from nnlite_kernels.cpu.images import choice
+from nnlite_kernels.cpu.images import choice, subpixel
 from nnlite_kernels.cpu.images.geometry import (
     Padding,
     Pair,
@@ -109,16 +109,18 @@ def _spread(
     Cells that lie a stride apart meet the same taps, so each such phase of the image is a plain
     convolution of `y` with a few of the taps, and nothing is multiplied by inserted zeros.
     """
+    if choice.merges_phases(filters.shape, window):
+        return channels_first(subpixel.spread(_correlate, y, filters, bias, window, size))
     out = empty((len(y), *size, len(filters) * filters.shape[3]))
     down, across = _phases(window.down, size[0]), _phases(window.across, size[1])
     if len(down) * len(across) < window.down.stride * window.across.stride:
         out[...] = 0 if bias is None else bias
     top = left = 0
-    if len(down) * len(across) > 1:  # do once what each phase would do for itself
+    if len(down) * len(across) > 1 and filters.shape[3] > 1:  # once, instead of in each phase
         y, top, left = padded(y, _reach(down, size[0]), _reach(across, size[1]))
-        filters = with_fastest(filters, 3) if filters.shape[3] > 1 else filters
+        filters = with_fastest(filters, 3)
     for (rows, row_taps, v), (cols, col_taps, h) in itertools.product(down, across):
-        moved = Window(v._replace(first=v.first + top), h._replace(first=h.first + left))
+        moved = Window(v.moved(top), h.moved(left))
         turned = filters[:, row_taps, col_taps].swapaxes(3, 4)
         _correlate(y, turned, bias, moved, out[:, rows, cols])
     return channels_first(out)

@@ -56,6 +56,10 @@ class Slide(NamedTuple):
         """How many cells this many windows cover from end to end."""
         return (windows - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
+    def moved(self, cells: int) -> "Slide":
+        """The same windows, when this many cells are put before the image."""
+        return Slide(self.taps, self.stride, self.dilation, self.first + cells) if cells else self
+
 
 class Window(NamedTuple):
     """Cells outside the image are padding."""
@@ -140,18 +144,24 @@ def padded(x: Array, rows: Pair, cols: Pair) -> tuple[Array, int, int]:
     return out, top, left
 
 
-def patches(x: Array, window: Window, size: tuple[int, ...], groups: int) -> Array:
-    """Every window as a view: (group, image, window's row and column, tap's, channel)."""
+def covering(x: Array, window: Window, size: tuple[int, ...]) -> tuple[Array, Window]:
+    """The images padded for this many windows down and across, and the window to slide there."""
     down, across = window
     x, top, left = padded(
         x,
         (down.first, down.first + down.extent(size[0])),
         (across.first, across.first + across.extent(size[1])),
     )
+    return x, Window(down.moved(top), across.moved(left))
+
+
+def patches(x: Array, window: Window, size: tuple[int, ...], groups: int) -> Array:
+    """Every window as a view: (group, image, window's row and column, tap's, channel)."""
+    x, (down, across) = covering(x, window, size)
     channels, (image, row, col, item) = x.shape[3] // groups, x.strides
     shape = groups, len(x), *size, down.taps, across.taps, channels
     moves = row * down.stride, col * across.stride, row * down.dilation, col * across.dilation
-    start = (top + down.first) * row + (left + across.first) * col
+    start = down.first * row + across.first * col
     return np.ndarray(shape, x.dtype, x, start, (channels * item, image, *moves, item))
 
 

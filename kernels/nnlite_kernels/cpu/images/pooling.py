@@ -7,7 +7,7 @@ not collide where windows overlap.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,6 @@ from nnlite_kernels.cpu.images.geometry import (
     Images,
     Padding,
     Pair,
-    Slide,
     Window,
     channels_first,
     channels_last,
@@ -26,110 +25,114 @@ from nnlite_kernels.cpu.images.geometry import (
     pixel,
     slide_over,
 )
+from nnlite_kernels.cpu.images.walk import Visit, walker
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN
 from nnlite_kernels.cpu.runtime import (
     LANES,
     Bytes,
+    Floats,
     Ints,
     Kernel,
+    Vec,
     ceil_div,
     count_tasks,
     empty,
     helper,
     kernel,
     load,
+    load_tile,
+    new_tile,
+    routine,
     span,
     splat,
     store,
+    store_tile,
     where,
 )
 
 MINUS_INFINITY = -math.inf
+#: Summing this many cells at a time keeps a large window accurate.
+RUN = 256
 
 
 @helper
-def _real_taps(slide: Slide, window: int, size: int) -> tuple[int, int, int]:
-    """A window's first cell, and the range of its taps that fall inside the image."""
-    cell = slide.first + window * slide.stride
-    if cell >= 0 and cell + (slide.taps - 1) * slide.dilation < size:
-        return cell, 0, slide.taps
-    first = max(ceil_div(-cell, slide.dilation), 0)
-    return cell, first, min(ceil_div(size - cell, slide.dilation), slide.taps)
+def _keep_larger(value: Vec, tap: int, best: Vec, winner: Vec) -> tuple[Vec, Vec]:
+    wins = (value >= best) | (value != value)
+    return where(wins, value, best), where(wins, tap, winner)
 
 
 @helper
-def _share(task: int, n_tasks: int, images: Images) -> tuple[int, int, int, int]:
-    """This task's range of rows, over all images, and of channels, which split if rows are few."""
-    lines = images.count * images.rows
-    if lines < n_tasks:
-        return (0, lines, *span(task, n_tasks, images.channels, LANES))
-    return (*span(task, n_tasks, lines, 1), 0, images.channels)
+def _max_pool(at: Visit, won: Bytes | Ints, _: Floats) -> None:
+    """Cells come last to first, so that the first of equal ones, or of NaNs, is the one kept."""
+    c = at.first
+    while c < at.last:  # two vectors at a time, which halves the loops' own cost
+        count, place, i = at.last - c, at.place + c, at.cells
+        low = high = splat(MINUS_INFINITY), splat(0)
+        while i:
+            i -= 1
+            cell, tap = at.corner + (at.offsets[i] + c), at.taps[i]
+            low = _keep_larger(load(cell, 0, count), tap, *low)
+            high = _keep_larger(load(cell, LANES, count - LANES), tap, *high)
+        store(at.y.data, place, low[0], count)
+        store(won, place, low[1], count)
+        store(at.y.data, place + LANES, high[0], count - LANES)
+        store(won, place + LANES, high[1], count - LANES)
+        c += 2 * LANES
+
+
+@helper
+def _sum_pool(at: Visit, _: Bytes, __: Floats) -> None:
+    zero = new_tile(1, 2)
+    for c in range(at.first, at.last, 2 * LANES):
+        total = zero
+        for start in range(0, at.cells, RUN):
+            part = zero
+            for i in range(start, min(start + RUN, at.cells)):
+                part += load_tile(zero, at.corner + (at.offsets[i] + c), 0, 1, at.last - c)
+            total += part
+        store_tile(total, at.y.data + (at.place + c), 0, 1, at.last - c)
 
 
 @functools.cache
-def _make_kernels(largest: bool, numbers: Any) -> tuple[Kernel, Kernel]:
-    """Both passes of taking the largest cell or else the sum. `numbers` can number the cells."""
+def _make_kernels(largest: bool, numbers: Any) -> tuple[Callable[..., None], Kernel]:
+    """Both passes of taking the largest cell or else the sum. `numbers` can number the taps."""
 
-    @kernel
-    def pool(task: int, n_tasks: int, x: Images, y: Images, won: numbers, window: Window) -> None:
-        down, across = window
-        start, stop, first, last = _share(task, n_tasks, y)
-        for line in range(start, stop):
-            image, row = divmod(line, y.rows)
-            top, i_start, i_stop = _real_taps(down, row, x.rows)
-            for col in range(y.cols):
-                left, j_start, j_stop = _real_taps(across, col, x.cols)
-                place = (line * y.cols + col) * y.channels
-                for c in range(first, last, LANES):
-                    best = splat(MINUS_INFINITY if largest else 0.0)
-                    winner = splat(i_start * across.taps + j_start)
-                    for i in range(i_start, i_stop):
-                        cells, total = pixel(x, image, top + i * down.dilation, left), splat(0.0)
-                        for j in range(j_start, j_stop):
-                            value = load(cells, j * across.dilation * x.channels + c, last - c)
-                            if largest:
-                                wins = ~(value <= best) & (best == best)  # the first NaN is final
-                                best = where(wins, value, best)
-                                winner = where(wins, i * across.taps + j, winner)
-                            else:
-                                total += value
-                        if not largest:
-                            best += total
-                    store(y.data, place + c, best, last - c)
-                    if largest:
-                        store(won, place + c, winner, last - c)
+    @routine
+    def send(
+        grad: Floats, won: Any, tap: int, target: Floats, step: int, cols: int, size: int
+    ) -> None:
+        """Add `cols` pixels of `size` channels, where `tap` won, to pixels `step` apart."""
+        for c in range(0, size, LANES):
+            for col in range(cols):
+                share = load(grad, col * size + c, size - c)
+                if largest:
+                    share = where(load(won, col * size + c, size - c) == tap, share, 0.0)
+                cell = col * step + c
+                store(target, cell, load(target, cell, size - c) + share, size - c)
 
     @kernel
     def unpool(
         task: int, n_tasks: int, grad: Images, out: Images, won: numbers, window: Window
     ) -> None:
-        down, across = window
-        start, stop, first, last = _share(task, n_tasks, out)
+        (down, across), size = window, out.channels
+        start, stop = span(task, n_tasks, out.count * out.rows, 1)
         for line in range(start, stop):
             image, row = divmod(line, out.rows)
-            target = pixel(out, image, row, 0)
-            if last - first == out.channels:
-                fill_zeros(target, out.cols * out.channels)
-            else:
-                for col in range(out.cols):
-                    fill_zeros(target + (col * out.channels + first), last - first)
+            fill_zeros(pixel(out, image, row, 0), out.cols * size)
             for i in range(down.taps):
                 source, off_grid = divmod(row - down.first - i * down.dilation, down.stride)
                 if off_grid or not 0 <= source < grad.rows:
                     continue
-                for col in range(grad.cols):
-                    left, j_start, j_stop = _real_taps(across, col, out.cols)
-                    place = ((image * grad.rows + source) * grad.cols + col) * grad.channels
-                    for c in range(first, last, LANES):
-                        value = share = load(grad.data, place + c, last - c)
-                        winner = load(won, place + c, last - c) if largest else splat(0)
-                        for j in range(j_start, j_stop):
-                            if largest:
-                                share = where(winner == i * across.taps + j, value, 0.0)
-                            cell = (left + j * across.dilation) * out.channels + c
-                            store(target, cell, load(target, cell, last - c) + share, last - c)
+                for j in range(across.taps):
+                    left = across.first + j * across.dilation
+                    first = max(ceil_div(-left, across.stride), 0)
+                    last = min(ceil_div(out.cols - left, across.stride), grad.cols)
+                    place = ((image * grad.rows + source) * grad.cols + first) * size
+                    target = pixel(out, image, row, left + first * across.stride)
+                    tap, step = i * across.taps + j, across.stride * size
+                    send(grad.data + place, won + place, tap, target, step, last - first, size)
 
-    return pool, unpool
+    return walker(_max_pool if largest else _sum_pool, numbers), unpool
 
 
 def _pool(
@@ -144,7 +147,7 @@ def _pool(
     shape, n_tasks = x.shape, count_tasks(x.size, GRAIN)
     y = empty((len(x), *size, shape[3]))
     won = empty(y.shape, np.dtype(numbers.dtype)) if largest else None
-    pool.launch(n_tasks, x, y, won, window)
+    pool(n_tasks, x, y, window, won, None)
 
     def backward(needs: Sequence[bool], grad: Array) -> list[Array]:
         out = empty(shape)

@@ -17,17 +17,18 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nnlite_kernels import Array
-from nnlite_kernels.cpu.images.geometry import Images, pixel
+from nnlite_kernels.cpu.images.geometry import Images, fill_zeros, pixel
 from nnlite_kernels.cpu.runtime import (
     LANES,
     Floats,
+    Vec,
     combine,
+    helper,
     load,
     load_tile,
     new_tile,
     routine,
     scratch,
-    splat,
     store,
     store_tile,
 )
@@ -35,9 +36,19 @@ from nnlite_kernels.cpu.runtime import (
 #: The first n − 1 of these are used, and infinity. Points near 1 and few of them round least.
 POINTS = (1, 0, -1, 2, -1 / 2, -2, 1 / 2)
 
-Coefficients: TypeAlias = tuple[tuple[float, ...], ...]
-#: Moves the tile of `images` at (image, row, col), for some channels, to or from planes of points.
-Transform: TypeAlias = Callable[[Images, int, int, int, int, int, Floats, int], None]
+
+class Place(NamedTuple):
+    """Where a tile starts, and how many pixels apart its cells are."""
+
+    image: int
+    row: int
+    col: int
+    row_step: int
+    col_step: int
+
+
+#: Moves some channels of a tile of the images to, or from, one plane for each point.
+Transform: TypeAlias = Callable[[Images, Place, int, int, Floats, int], None]
 
 
 class Axis(NamedTuple):
@@ -76,10 +87,32 @@ def matrix_b(axis: Axis) -> Array:
     return np.round(np.linalg.inv(_powers(axis, axis.points)).T * _gaps(axis), 10)
 
 
-def _make_sandwich(down: Array, across: Array) -> Callable[..., None]:
-    """A routine that writes `down @ tile @ across.T`, for a tile of vectors."""
-    (new_rows, rows), cols = down.shape, across.shape[1]
-    left, right = (tuple(map(tuple, matrix.tolist())) for matrix in (down, across))
+def _make_step(matrix: Array, to_points: bool) -> Callable[[Vec], Vec]:
+    """A helper that multiplies a column of vectors by `matrix`, or else by its transpose.
+
+    A polynomial at p and at −p is its even part plus and minus its odd part. Finding those parts
+    first, with a sparser matrix, saves a third of the work.
+    """
+    points, pairs = POINTS[: len(matrix) - 1], np.eye(len(matrix))
+    for i, point in enumerate(points):
+        if point > 0 and -point in points:
+            both = i, points.index(-point)
+            pairs[np.ix_(both, both)] = [[1, 1], [1, -1]]
+    parts = np.round(np.linalg.inv(pairs) @ matrix, 12)
+    factors = (parts, pairs) if to_points else (pairs.T, parts.T)
+    first, second = (tuple(map(tuple, factor.tolist())) for factor in factors)
+
+    @helper
+    def step(column: Vec) -> Vec:
+        return combine(second, combine(first, column))
+
+    return step
+
+
+def _make_sandwich(down: Array, across: Array, to_points: bool) -> Callable[..., None]:
+    """A routine that writes `down @ tile @ across.T`, or else `down.T @ tile @ across`."""
+    (new_rows, rows), (_, cols) = (m.shape if to_points else m.T.shape for m in (down, across))
+    left, right = _make_step(down, to_points), _make_step(across, to_points)
     line, size = cols * LANES, new_rows * cols * LANES
 
     @routine
@@ -89,36 +122,23 @@ def _make_sandwich(down: Array, across: Array) -> Callable[..., None]:
         half = scratch(Floats, size)
         for j in range(cols):
             column = load_tile(new_tile(rows, 1), tile + j * col_stride, row_stride)
-            store_tile(combine(left, column), half + j * LANES, line)
+            store_tile(left(column), half + j * LANES, line)
         for i in range(new_rows):
             row = load_tile(new_tile(cols, 1), half + i * line, LANES)
-            store_tile(combine(right, row), out + i * out_row, out_col)
+            store_tile(right(row), out + i * out_row, out_col)
 
     return sandwich
 
 
-@routine
-def _cut_out(
-    images: Images, corner: Floats, row: int, col: int, rows: int, cols: int, count: int, to: Floats
-) -> None:
-    """Copy a tile that overhangs the image or its channels, with zeros where it does."""
-    for i in range(rows * cols):
-        store(to, i * LANES, splat(0.0))
-    for i in range(max(-row, 0), min(rows, images.rows - row)):
-        for j in range(max(-col, 0), min(cols, images.cols - col)):
-            value = load(corner, i * images.row_stride + j * images.col_stride, count)
-            store(to, (i * cols + j) * LANES, value)
-
-
-@routine
-def _paste(
-    images: Images, corner: Floats, row: int, col: int, rows: int, cols: int, count: int, of: Floats
-) -> None:
-    """Copy in the part of a tile that lies inside the image and its channels."""
-    for i in range(min(rows, images.rows - row)):
-        for j in range(min(cols, images.cols - col)):
-            value = load(of, (i * cols + j) * LANES)
-            store(corner, i * images.row_stride + j * images.col_stride, value, count)
+@helper
+def _inside(start: int, step: int, cells: int, size: int) -> tuple[int, int]:
+    """The range of a tile's cells that lie inside the image, along one axis."""
+    first, last = 0, cells
+    while first < last and start + first * step < 0:
+        first += 1
+    while first < last and start + (last - 1) * step >= size:
+        last -= 1
+    return first, last
 
 
 @functools.cache
@@ -127,36 +147,42 @@ def make_transform(
 ) -> Transform:
     """Apply `matrix` on the way to the points, or else its transpose on the way back."""
     left, right = matrix(down), matrix(across)
-    sandwich = _make_sandwich(left, right) if to_points else _make_sandwich(left.T, right.T)
+    sandwich = _make_sandwich(left, right, to_points)
     rows, cols, points_across = left.shape[1], right.shape[1], across.points
     line, size = cols * LANES, rows * cols * LANES
 
     @routine
     def transform(
-        images: Images,
-        image: int,
-        row: int,
-        col: int,
-        first: int,
-        last: int,
-        planes: Floats,
-        plane_stride: int,
+        images: Images, place: Place, first: int, last: int, planes: Floats, plane_stride: int
     ) -> None:
+        # A tile that overhangs the image or its channels goes by way of a whole spare one.
         spare, plane_row = scratch(Floats, size), points_across * plane_stride
-        inside = min(row, col, images.rows - rows - row, images.cols - cols - col) >= 0
+        top, bottom = _inside(place.row, place.row_step, rows, images.rows)
+        start, stop = _inside(place.col, place.col_step, cols, images.cols)
+        inside = (bottom - top) * (stop - start) == rows * cols
+        row_stride, col_stride = (
+            place.row_step * images.row_stride,
+            place.col_step * images.col_stride,
+        )
+        if to_points and not inside:
+            fill_zeros(spare, size)
         for c in range(first, last, LANES):
-            corner, values = pixel(images, image, row, col) + c, planes + (c - first)
+            corner, values = (
+                pixel(images, place.image, place.row, place.col) + c,
+                planes + (c - first),
+            )
             whole = inside and last - c >= LANES
-            tile, row_stride, col_stride = corner, images.row_stride, images.col_stride
-            if not whole:
-                tile, row_stride, col_stride = spare, line, LANES
+            tile = (corner, row_stride, col_stride) if whole else (spare, line, LANES)
+            if not to_points:
+                sandwich(values, plane_row, plane_stride, *tile)
+            for i in range(top, top if whole else bottom):
+                for j in range(start, stop):
+                    cell, copy = i * row_stride + j * col_stride, i * line + j * LANES
+                    if to_points:
+                        store(spare, copy, load(corner, cell, last - c))
+                    else:
+                        store(corner, cell, load(spare, copy), last - c)
             if to_points:
-                if not whole:
-                    _cut_out(images, corner, row, col, rows, cols, last - c, spare)
-                sandwich(tile, row_stride, col_stride, values, plane_row, plane_stride)
-            else:
-                sandwich(values, plane_row, plane_stride, tile, row_stride, col_stride)
-                if not whole:
-                    _paste(images, corner, row, col, rows, cols, last - c, spare)
+                sandwich(tile[0], tile[1], tile[2], values, plane_row, plane_stride)
 
     return transform

@@ -6,15 +6,21 @@ transformed tiles never leave its cache.
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from nnlite_kernels import Array
 from nnlite_kernels.cpu.blocks import CACHE_LINE
-from nnlite_kernels.cpu.images.contraction import tile_vectors
+from nnlite_kernels.cpu.images.contraction import even_split, tile_vectors
 from nnlite_kernels.cpu.images.geometry import Images, Window, with_fastest
-from nnlite_kernels.cpu.images.transforms import Axis, make_transform, matrix_a, matrix_b, matrix_g
+from nnlite_kernels.cpu.images.transforms import (
+    Axis,
+    Place,
+    make_transform,
+    matrix_a,
+    matrix_b,
+    matrix_g,
+)
 from nnlite_kernels.cpu.products import PRODUCT_GRAIN
 from nnlite_kernels.cpu.runtime import (
     LANES,
@@ -39,7 +45,7 @@ from nnlite_kernels.cpu.runtime import (
     store_tile,
 )
 
-TILE_ROWS = {4: 6, 2: 8, 1: 8} if REGISTERS == 32 else {2: 6, 1: 8}
+TILE_ROWS = {4: 6, 3: 8, 2: 8, 1: 8} if REGISTERS == 32 else {2: 6, 1: 8}
 #: Tiles in a block, forward and for the filters' gradient. Every register tile's rows divide them.
 BLOCK, GRADIENT_BLOCK = 24, 48
 #: The transforms magnify rounding, so no sum runs over more terms than this before it is set aside.
@@ -49,21 +55,24 @@ SLICE = 128
 
 
 class Tiling(NamedTuple):
-    """How many tiles cover the outputs, and where the first one starts in the input."""
+    """How many tiles cover the outputs: in all, and down and across one image."""
 
     total: int
     down: int
     across: int
-    top: int
-    left: int
+    window: Window
 
 
 @helper
-def _locate(tiling: Tiling, tile: int, height: int, width: int) -> tuple[int, int, int]:
-    """The image of a tile, and the row and column of its first output."""
+def _locate(tiling: Tiling, tile: int, height: int, width: int) -> tuple[Place, Place]:
+    """Where a tile's inputs are, and its outputs. With a dilation, tiles are interleaved."""
+    down, across = tiling.window
     line, col = divmod(tile, tiling.across)
     image, row = divmod(line, tiling.down)
-    return image, row * height, col * width
+    row = row * height - row % down.dilation * (height - 1)
+    col = col * width - col % across.dilation * (width - 1)
+    inputs = Place(image, row + down.first, col + across.first, down.dilation, across.dilation)
+    return inputs, Place(image, row, col, down.dilation, across.dilation)
 
 
 @helper
@@ -116,7 +125,7 @@ def _make_forward(down: Axis, across: Axis, vectors: int) -> tuple[Kernel, Kerne
                 min((panel + 1) * width, filters.channels),
                 panel * points * plane + c * width,
             )
-            from_filters(filters, c, 0, 0, panel * width, last, u + row, plane)
+            from_filters(filters, Place(c, 0, 0, 1, 1), panel * width, last, u + row, plane)
 
     @kernel
     def winograd(
@@ -144,9 +153,8 @@ def _make_forward(down: Axis, across: Axis, vectors: int) -> tuple[Kernel, Kerne
             count = min(block, tiling.total - first)
             if unit == start or not panel:
                 for t in range(count):
-                    image, row, col = _locate(tiling, first + t, tile_rows, tile_cols)
-                    row, col = row + tiling.top, col + tiling.left
-                    from_inputs(x, image, row, col, 0, x.channels, v + t * depth, v_plane)
+                    place = _locate(tiling, first + t, tile_rows, tile_cols)[0]
+                    from_inputs(x, place, 0, x.channels, v + t * depth, v_plane)
             for point in range(points):
                 tiles = Matrix(v + point * v_plane, count, x.channels, depth, 1)
                 filters = u + (panel * points + point) * u_plane
@@ -157,8 +165,8 @@ def _make_forward(down: Axis, across: Axis, vectors: int) -> tuple[Kernel, Kerne
                 if bias:  # the first point is 1, and what is added there reaches every output once
                     for k in range(0, last - j, LANES):
                         store(sums, k, load(sums, k) + load(bias, j + k, last - j - k))
-                image, row, col = _locate(tiling, first + t, tile_rows, tile_cols)
-                to_outputs(y, image, row, col, j, last, sums, m_plane)
+                place = _locate(tiling, first + t, tile_rows, tile_cols)[1]
+                to_outputs(y, place, j, last, sums, m_plane)
 
     return winograd_filters, winograd
 
@@ -205,10 +213,9 @@ def _make_gradient(down: Axis, across: Axis, vectors: int) -> Kernel:
             for index in range(blocks):
                 low, high = span(index, blocks, last - first, 1)
                 for t in range(high - low):
-                    image, row, col = _locate(tiling, first + low + t, tile_rows, tile_cols)
-                    from_outputs(grad, image, row, col, k, k_stop, g + t * outputs, g_plane)
-                    row, col = row + tiling.top, col + tiling.left
-                    from_inputs(x, image, row, col, c, c_stop, v + t * inputs, v_plane)
+                    source, place = _locate(tiling, first + low + t, tile_rows, tile_cols)
+                    from_inputs(x, source, c, c_stop, v + t * inputs, v_plane)
+                    from_outputs(grad, place, k, k_stop, g + t * outputs, g_plane)
                 for point in range(points):
                     tiles = Matrix(v + point * v_plane, c_stop - c, high - low, 1, inputs)
                     for panel in range(ceil_div(k_stop - k, width)):
@@ -218,14 +225,14 @@ def _make_gradient(down: Axis, across: Axis, vectors: int) -> Kernel:
             for j in range(k, k_stop, width):
                 for i in range(c, c_stop):
                     total = u + ((j - k) // width * panel_size + (i - c) * width)
-                    place = part * x.channels + i
-                    to_filters(sums, place, 0, 0, j, min(j + width, k_stop), total, u_plane)
+                    place = Place(part * x.channels + i, 0, 0, 1, 1)
+                    to_filters(sums, place, j, min(j + width, k_stop), total, u_plane)
 
     return winograd_gradient
 
 
 class Winograd(NamedTuple):
-    """The technique with this tile, for one group, a stride of 1 and no dilation."""
+    """The technique with this tile, for one group and a stride of 1."""
 
     down: Axis
     across: Axis
@@ -235,39 +242,53 @@ class Winograd(NamedTuple):
     ) -> None:
         """Fill `out` with the product of each window of `x` and the filters."""
         inputs, outputs = filters.shape[3:]
-        vectors, tiling = tile_vectors(outputs), self._tiling(out, window)
+        vectors, tiling = tile_vectors(outputs), self.tiling(out.shape, window)
         width, points = vectors * LANES, self.down.points * self.across.points
         n_tasks = count_tasks(tiling.total * points * inputs * outputs, PRODUCT_GRAIN)
-        block = BLOCK
-        block = min(block, round_up(ceil_div(tiling.total, n_tasks), TILE_ROWS[vectors]))
+        block = min(BLOCK, round_up(ceil_div(tiling.total, n_tasks), TILE_ROWS[vectors]))
+        room = points * (_plane(block, round_up(inputs, LANES)) + _plane(block, width))
+        work, u = _workspace(
+            n_tasks, room, ceil_div(outputs, width) * points * _plane(inputs, width)
+        )
         transform_filters, convolve = _make_forward(*self, vectors)
-        u = empty((ceil_div(outputs, width), points, _plane(inputs, width)))
         transform_filters.launch(n_tasks, with_fastest(filters[0].transpose(2, 0, 1, 3), 3), u)
-        room = _plane(block, round_up(inputs, LANES)) + _plane(block, width)
-        convolve.launch(n_tasks, x, u, bias, out, tiling, block, empty((n_tasks, points * room)))
+        convolve.launch(n_tasks, x, u, bias, out, tiling, block, work)
 
     def filter_gradient(self, x: Array, grad: Array, window: Window, groups: int) -> Array:
         """Partial sums of the filters' gradient, along a new first axis."""
         inputs, outputs = x.shape[3], grad.shape[3]
-        vectors, tiling = tile_vectors(outputs), self._tiling(grad, window)
+        vectors, tiling = tile_vectors(outputs), self.tiling(grad.shape, window)
         width, points = vectors * LANES, self.down.points * self.across.points
         n_tasks = count_tasks(tiling.total * points * inputs * outputs, PRODUCT_GRAIN)
         tall, wide = ceil_div(inputs, SLICE), ceil_div(outputs, SLICE)
         some_inputs = round_up(ceil_div(inputs, tall), LANES)
         some_outputs = round_up(ceil_div(outputs, wide), width)
         block = GRADIENT_BLOCK
-        even = n_tasks // math.gcd(n_tasks, tall * wide) if tall * wide < 8 * n_tasks else 1
-        parts = min(round_up(ceil_div(tiling.total, block * LONGEST_SUM // 2), even), tiling.total)
+        parts = even_split(ceil_div(tiling.total, block * LONGEST_SUM // 2), tall * wide, n_tasks)
+        parts = min(parts, tiling.total)
         sums = empty((parts * inputs, self.down.taps, self.across.taps, outputs))
         room = _plane(block, some_inputs) + _plane(block, some_outputs)
         room += _plane(round_up(some_inputs, TILE_ROWS[vectors]), some_outputs)
-        work = empty((n_tasks, points * room))
+        work, _ = _workspace(n_tasks, points * room, 0)
         _make_gradient(*self, vectors).launch(
             n_tasks, x, grad, sums, tiling, block, some_inputs, some_outputs, work
         )
         return sums.reshape(parts, 1, inputs, *sums.shape[1:]).transpose(0, 1, 3, 4, 2, 5)
 
-    def _tiling(self, y: Array, window: Window) -> Tiling:
-        down = ceil_div(y.shape[1], self.down.outputs)
-        across = ceil_div(y.shape[2], self.across.outputs)
-        return Tiling(len(y) * down * across, down, across, window.down.first, window.across.first)
+    def tiling(self, outputs: tuple[int, ...], window: Window) -> Tiling:
+        """The tiles for outputs of this shape."""
+        tall, wide = window.down.dilation, window.across.dilation
+        down = ceil_div(outputs[1], self.down.outputs * tall) * tall
+        across = ceil_div(outputs[2], self.across.outputs * wide) * wide
+        return Tiling(outputs[0] * down * across, down, across, window)
+
+
+def _workspace(n_tasks: int, each: int, shared: int) -> tuple[Array, Array]:
+    """A row of floats for each task, and some for all of them."""
+    block = empty((_shared_size(n_tasks * each + shared),))
+    return block[: n_tasks * each].reshape(n_tasks, each), block[n_tasks * each :]
+
+
+def _shared_size(size: int) -> int:
+    """Few distinct sizes, so that layers take turns with one block, which stays in the cache."""
+    return 1 << max(size.bit_length(), 21)
