@@ -12,6 +12,8 @@ from nnlite_kernels.cpu.runtime import count_tasks, empty
 
 #: Multiply-adds that are worth a thread, and that are worth looking for zeros.
 PRODUCT_GRAIN, WORTH_SAMPLING = 1 << 18, 1 << 20
+#: Transposing a result takes as long as this much more of the inner axis would.
+TRANSPOSING = 16
 #: Apple's library drives a matrix unit that vector code cannot match.
 PLATFORM_BLAS = platform.system() == "Darwin" and platform.machine() == "arm64"
 
@@ -31,11 +33,21 @@ def product(a: Array, b: Array, bias: Array | None = None) -> Array:
         thin.by_dots.launch(n_tasks, in_c_order(a), b, c, bias)
     elif rows <= thin.MOST_ROWS and b.strides[1] == 4:
         thin.by_sums.launch(n_tasks, a, b, c, bias)
-    elif (work >= WORTH_SAMPLING or settings.forced) and sparse.pays(a, cols):
-        sparse.sparse_product(n_tasks, a, b, c, bias)
-    else:
+    elif (work < WORTH_SAMPLING and not settings.forced) or not _skips_zeros(
+        n_tasks, a, b, c, bias
+    ):
         dense.dense_product.launch(n_tasks, a, b, c, bias)
     return c
+
+
+def _skips_zeros(n_tasks: int, a: Array, b: Array, c: Array, bias: Array | None) -> bool:
+    """Work out `c` by skipping the zeros of one operand, if either has enough of them."""
+    left = sparse.cost(a, c.shape[1])
+    right = sparse.cost(b.T, len(c)) + TRANSPOSING / len(b) if bias is None else 1
+    if min(left, right) >= 1:
+        return False
+    sparse.sparse_product(n_tasks, *((a, b, c) if left <= right else (b.T, a.T, c.T)), bias)
+    return True
 
 
 def batched(a: Array, b: Array) -> Array:

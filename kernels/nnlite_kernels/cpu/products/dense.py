@@ -58,6 +58,7 @@ def multiply_panel(
         rows = 2 if c.rows - row <= 4 and c.cols > WIDTH - LANES else ROWS
         left, out = block(a, row, rows, 0, a.cols), block(c, row, rows, 0, c.cols)
         first = start + row * start_stride if start else start
+        prefetch_rows(c, row, rows)
         if rows == 2:
             _tile(new_tile(2, VECTORS), left, panel, out, first, start_stride)
         elif c.cols <= LANES:

@@ -13,7 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from nnlite_kernels import Array
-from nnlite_kernels.cpu.blocks import block, by_rows, following, pack, prefetch_rows, share
+from nnlite_kernels.cpu.blocks import (
+    block,
+    by_rows,
+    copy,
+    flipped,
+    following,
+    pack,
+    prefetch_rows,
+    share,
+)
 from nnlite_kernels.cpu.runtime import (
     LANES,
     Floats,
@@ -107,6 +116,7 @@ def _add_rows(
     quota = ceil_div(upcoming.rows, c.rows)
     for i in range(c.rows):
         prefetch_rows(upcoming, i * quota, quota)
+        prefetch_rows(c, i + 4, 1)
         total = seed
         for n in range(lists.ranges[2 * i], lists.ranges[2 * i + 1]):
             total = add_outer(total, lists.values + n, 0, panel + lists.offsets[n])
@@ -121,35 +131,36 @@ def _sparse_product(
 ) -> None:
     panel, sums = scratch(Floats, PANEL), scratch(Floats, SUMS)
     row, rows, col, cols = share(task, n_tasks, c, 1, WIDTH)
-    b = block(b, 0, b.rows, 0, col + cols)
+    b, transposes = block(b, 0, b.rows, 0, col + cols), c.col_stride != 1
     for i in range(row, row + rows, HEIGHT):
         for j in range(col, col + cols, WIDTH):
             out = block(c, i, min(HEIGHT, row + rows - i), j, WIDTH)
+            partial = Matrix(sums, out.rows, out.cols, WIDTH, 1)
             start, stride = bias + j if bias else bias, 0
             for k in range(0, b.rows, DEPTH):
                 part = block(b, k, DEPTH, j, WIDTH)
                 pack(part, panel, WIDTH)
                 lists = Nonzeros(a.values, a.offsets, a.ranges + 2 * (k // DEPTH * c.rows + i))
-                last = k + DEPTH >= b.rows
-                target = out if last else Matrix(sums, out.rows, out.cols, WIDTH, 1)
-                _add_rows(
-                    lists, panel, part.rows, target, start, stride, following(b, k, DEPTH, j, WIDTH)
-                )
+                target = partial if k + DEPTH < b.rows or transposes else out
+                upcoming = following(b, k, DEPTH, j, WIDTH)
+                _add_rows(lists, panel, part.rows, target, start, stride, upcoming)
                 start, stride = sums, WIDTH
+            if transposes:
+                copy(flipped(partial), out.data, out.col_stride, out.rows)
 
 
-def pays(a: Array, cols: int) -> bool:
-    """Whether skipping beats the dense product of `a` and `cols` columns, judged by a sample."""
+def cost(a: Array, cols: int) -> float:
+    """The time to multiply `a` by `cols` columns, over the dense product's, judged by a sample."""
     if cols < WIDTH // 2 or a.size > LONGEST_LIST:
-        return False
+        return 1
     density = np.empty(1, np.float32)
     _count_sample.launch(1, a, density)
     listing = 16 if LANES == 16 else 48
-    return (1.15 * density.item() + 0.1) * round_up(cols, WIDTH) + listing < cols
+    return float((1.75 * density.item() + 0.2) * round_up(cols, WIDTH) + listing) / cols
 
 
 def sparse_product(n_tasks: int, a: Array, b: Array, c: Array, bias: Array | None) -> None:
-    """c = bias + a·b."""
+    """c = bias + a·b, where `c` may be in C order or transposed."""
     slots = len(a) * ceil_div(len(b), DEPTH)
     lists = empty((slots, DEPTH)), empty((slots, DEPTH), INT32), empty((slots, 2), INT32)
     _list_nonzeros.launch(n_tasks, a, lists)

@@ -19,8 +19,9 @@ from nnlite_kernels.cpu.recurrent import cells
 from nnlite_kernels.cpu.recurrent.scan import backward_scan, forward_scan
 from nnlite_kernels.cpu.runtime import LANES, Kernel, ceil_div, count_tasks, empty, round_up, zeros
 
-#: A task reads its whole share of the weight at every step, which pays from this many sequences.
-FEWEST_SEQUENCES = 8
+#: A task with whole sequences reads the whole weight at every step. Up to this many bytes that
+#: stays in its own cache; beyond, it pays only for many sequences.
+CACHED_WEIGHT = 1 << 19
 
 
 class _Kind(NamedTuple):
@@ -58,7 +59,7 @@ def _layer(name: str, reverse: bool, x: Array, *inputs: Array | None) -> Result 
     old, new = (states[1:], states[:-1]) if reverse else (states[:-1], states[1:])
 
     n_tasks = count_tasks((batch + 4) * w_hh.size, PRODUCT_GRAIN)
-    most = max(1, batch // FEWEST_SEQUENCES)
+    most = max(1, batch // (4 if w_hh.nbytes <= CACHED_WEIGHT else 48))
     down = max(count for count in range(1, min(most, n_tasks) + 1) if n_tasks % count == 0)
     across, gates = n_tasks // down, product(rows, w_ih.T, b_ih)
     stored = None if lengths is None else in_c_order(lengths), gates, states, memories

@@ -21,12 +21,14 @@ from nnlite_kernels.cpu.runtime import (
     kernel,
     load,
     missing,
+    prefetch,
     span,
     store,
     where,
 )
 
 SMALLEST_NORMAL = 2.0**-126
+AHEAD = 1024  # a page: processors do not prefetch across one by themselves
 
 
 class Place(NamedTuple):
@@ -41,6 +43,7 @@ class Place(NamedTuple):
 
 @helper
 def recall(state: Floats, place: Place) -> Vec:
+    prefetch(state, place.at + AHEAD)
     return load(state, place.at, place.lanes)
 
 
@@ -91,6 +94,8 @@ def sweep(
             first, second, third = _at(state.first, n), _at(state.second, n), _at(state.third, n)
             start, stop = span(task, n_tasks, params[n].size, LANES)
             for i in range(start, stop, LANES):
+                prefetch(param, i + AHEAD)
+                prefetch(grad, i + AHEAD)
                 weights, gradient = load(param, i, stop - i), sign * load(grad, i, stop - i)
                 if decay:
                     gradient += decay * weights
