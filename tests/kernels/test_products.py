@@ -46,7 +46,7 @@ def test_matmul_broadcasts(data, batch, shape):
 @pytest.mark.parametrize(
     ("shape", "zeros", "technique"),
     [
-        ((601, 530, 141), 0, "dense_product"),
+        ((601, 1030, 141), 0, "dense_product"),
         ((601, 230, 333), 0.9, "_sparse_product"),
         ((3, 530, 141), 0, "by_dots"),
         ((3, 530, 141), 0, "by_sums"),

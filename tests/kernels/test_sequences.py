@@ -51,7 +51,7 @@ def test_recurrent_layer(kind, data, sizes, flags, tasks):
 
 @pytest.mark.parametrize(("batch", "tasks"), [(3, 1), (3, 3), (33, 16)])
 def test_a_state_wider_than_a_block(batch, tasks):
-    inputs = [normal(*shape) / 16 for shape in layer_shapes("lstm", 3, batch, 5, 270)]
+    inputs = [normal(*shape) / 24 for shape in layer_shapes("lstm", 3, batch, 5, 530)]
     compare(layer("lstm"), *inputs, None, tasks=tasks, frozen=[1, 2])
 
 

@@ -19,10 +19,11 @@ from nnlite_kernels.cpu.runtime import (
     exp,
     helper,
     kernel,
-    load,
+    prefetch_to_write,
     sigmoid,
     span,
     store,
+    stream,
     tanh,
     where,
 )
@@ -47,7 +48,8 @@ def _activation(
     def forward(task: int, n_tasks: int, x: Floats, y: Floats, size: int, options: Options) -> None:
         start, stop = span(task, n_tasks, size, LANES)
         for i in range(start, stop, LANES):
-            store(y, i, value(load(x, i, stop - i), options), stop - i)
+            prefetch_to_write(y, i + 1024)
+            store(y, i, value(stream(x, i, stop - i), options), stop - i)
 
     @kernel
     def reverse(
@@ -56,7 +58,8 @@ def _activation(
         start, stop = span(task, n_tasks, size, LANES)
         for i in range(start, stop, LANES):
             count = stop - i
-            store(out, i, gradient(load(grad, i, count), load(x, i, count), options), count)
+            prefetch_to_write(out, i + 1024)
+            store(out, i, gradient(stream(grad, i, count), stream(x, i, count), options), count)
 
     def op(x: Array, **options: float) -> Result | None:
         if x.dtype != FLOAT32:

@@ -16,6 +16,7 @@ from nnlite_kernels.cpu.runtime import (
     load_tile,
     new_tile,
     prefetch,
+    prefetch_to_write,
     round_up,
     routine,
     span,
@@ -137,3 +138,11 @@ def prefetch_rows(m: Matrix, first: int, count: int) -> None:
     for i in range(first, min(first + count, m.rows)):
         for j in range(0, m.cols, CACHE_LINE):
             prefetch(m.data, i * m.row_stride + j)
+
+
+@helper
+def claim_rows(m: Matrix, first: int, count: int) -> None:
+    """Ask for some rows of a result that are about to be written."""
+    for i in range(first, min(first + count, m.rows)):
+        for j in range(0, m.cols, CACHE_LINE):
+            prefetch_to_write(m.data, i * m.row_stride + j)

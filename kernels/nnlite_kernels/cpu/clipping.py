@@ -16,9 +16,9 @@ from nnlite_kernels.cpu.runtime import (
     Floats,
     count_tasks,
     kernel,
-    load,
     span,
     store,
+    stream,
     where,
 )
 from nnlite_kernels.cpu.softmax import row_dot
@@ -44,7 +44,7 @@ def _scale_and_clamp(
         array, factor = arrays[n].data, factors[n]
         start, stop = span(task, n_tasks, arrays[n].size, LANES)
         for i in range(start, stop, LANES):
-            x = factor * load(array, i, stop - i)
+            x = factor * stream(array, i, stop - i)
             store(array, i, where(x > limit, limit, where(x < -limit, -limit, x)), stop - i)
 
 

@@ -16,9 +16,10 @@ from nnlite_kernels.cpu.runtime import (
     helper,
     kernel,
     lane_numbers,
-    load,
+    prefetch_to_write,
     span,
     store,
+    stream,
     where,
 )
 
@@ -71,7 +72,8 @@ def _drop(
             rest //= axes.sizes[axis]
         index, end = lane_numbers() * step + first, min(stop, start - start % run + run)
         for i in range(start, end, LANES):
-            store(y, i, load(x, i, end - i) * factors(index, mask), end - i)
+            prefetch_to_write(y, i + 1024)
+            store(y, i, stream(x, i, end - i) * factors(index, mask), end - i)
             index += LANES * step
         start = end
 

@@ -32,6 +32,7 @@ from nnlite_kernels.cpu.runtime import (
     span,
     splat,
     store,
+    stream,
     where,
 )
 from nnlite_kernels.cpu.softmax import CHUNK, EXP_GRAIN, row_max, sum_powers
@@ -117,7 +118,7 @@ def _cross_entropy_gradient(
         peak = grad * targets.peak * (weights[label] if weights else 1.0)
         floor = grad * targets.floor
         for j in range(0, size, LANES):
-            predicted = exp(load(x, j, size - j) - top - log_total)
+            predicted = exp(stream(x, j, size - j) - top - log_total)
             wanted = floor * _weights_at(weights, j, size - j)
             store(row, j, predicted * (peak + floor * targets.total_weight) - wanted, size - j)
         row[label] -= peak
@@ -172,7 +173,7 @@ def _squared_errors(
     for first in range(start, stop, CHUNK):
         part = splat(0.0)
         for i in range(first, min(first + CHUNK, stop), LANES):
-            error = load(x, i, stop - i) - load(y, i, stop - i)
+            error = stream(x, i, stop - i) - stream(y, i, stop - i)
             part += error * error
         sums[task] += lane_sum(part)
 
@@ -183,7 +184,7 @@ def _scaled_errors(
 ) -> None:
     start, stop = span(task, n_tasks, size, LANES)
     for i in range(start, stop, LANES):
-        store(out, i, scale * (load(x, i, stop - i) - load(y, i, stop - i)), stop - i)
+        store(out, i, scale * (stream(x, i, stop - i) - stream(y, i, stop - i)), stop - i)
 
 
 def mse_loss(x: Array, target: Array, *, reduction: str) -> Result | None:

@@ -24,6 +24,7 @@ from nnlite_kernels.cpu.runtime import (
     span,
     splat,
     store,
+    stream,
     where,
 )
 
@@ -36,7 +37,7 @@ EXP_GRAIN = 1 << 12
 @helper
 def load_logits(x: Floats, index: int, count: int) -> Vec:
     """`load`, but with −∞ in the lanes past the end, which then weigh nothing."""
-    return where(lane_numbers() < min(count, LANES), load(x, index, count), -math.inf)
+    return where(lane_numbers() < min(count, LANES), stream(x, index, count), -math.inf)
 
 
 @helper
@@ -77,8 +78,8 @@ def row_dot(a: Floats, b: Floats, size: int) -> float:
     for start in range(0, size, CHUNK):
         part = splat(0.0)
         for j in range(start, min(start + CHUNK, size), LANES):
-            terms = load(a, j, size - j)
-            part += terms * load(b, j, size - j) if b else terms
+            terms = stream(a, j, size - j)
+            part += terms * stream(b, j, size - j) if b else terms
         total += lane_sum(part)
     return total
 

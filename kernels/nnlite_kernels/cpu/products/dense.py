@@ -5,7 +5,16 @@ number that is loaded feeds several multiply-adds. The right operand is packed i
 as the tile; the left one is read where it lies, one number at a time.
 """
 
-from nnlite_kernels.cpu.blocks import Stack, block, following, matrix_at, pack, prefetch_rows, share
+from nnlite_kernels.cpu.blocks import (
+    CACHE_LINE,
+    Stack,
+    block,
+    claim_rows,
+    following,
+    matrix_at,
+    pack,
+    share,
+)
 from nnlite_kernels.cpu.runtime import (
     LANES,
     REGISTERS,
@@ -18,6 +27,7 @@ from nnlite_kernels.cpu.runtime import (
     kernel,
     load_tile,
     new_tile,
+    prefetch,
     round_up,
     routine,
     scratch,
@@ -28,15 +38,28 @@ from nnlite_kernels.cpu.runtime import (
 ROWS = 6
 VECTORS = REGISTERS // 8  # three quarters of the registers hold the tile
 WIDTH = VECTORS * LANES
-DEPTH = 256
+DEPTH = 512
 PANEL = DEPTH * WIDTH
 
 
 @routine
-def _tile(tile: Vec, a: Matrix, panel: Floats, c: Matrix, start: Floats, start_stride: int) -> None:
-    """c = start + a·panel, for a `c` that fits `tile`."""
-    source = a.data
+def _tile(
+    tile: Vec,
+    a: Matrix,
+    panel: Floats,
+    c: Matrix,
+    start: Floats,
+    start_stride: int,
+    upcoming: Matrix,
+) -> None:
+    """c = start + a·panel, for a `c` that fits `tile`. Each step prefetches some of `upcoming`."""
+    source, i, j = a.data, 0, 0
     for _ in range(a.cols):
+        if i < upcoming.rows:
+            prefetch(upcoming.data, i * upcoming.row_stride + j)
+            j += CACHE_LINE
+            if j >= upcoming.cols:
+                i, j = i + 1, 0
         tile = add_outer(tile, source, a.row_stride, panel, a.rows)
         source += a.col_stride
         panel += WIDTH
@@ -53,22 +76,22 @@ def multiply_panel(
     row, fetched = 0, 0
     quota = ceil_div(upcoming.rows * ROWS, max(c.rows, 1))
     while row < c.rows:
-        prefetch_rows(upcoming, fetched, quota)
+        ahead = block(upcoming, fetched, quota, 0, upcoming.cols)
         fetched += quota
         rows = 2 if c.rows - row <= 4 and c.cols > WIDTH - LANES else ROWS
         left, out = block(a, row, rows, 0, a.cols), block(c, row, rows, 0, c.cols)
         first = start + row * start_stride if start else start
-        prefetch_rows(c, row, rows)
+        claim_rows(c, row, rows)
         if rows == 2:
-            _tile(new_tile(2, VECTORS), left, panel, out, first, start_stride)
+            _tile(new_tile(2, VECTORS), left, panel, out, first, start_stride, ahead)
         elif c.cols <= LANES:
-            _tile(new_tile(ROWS, 1), left, panel, out, first, start_stride)
+            _tile(new_tile(ROWS, 1), left, panel, out, first, start_stride, ahead)
         elif c.cols <= 2 * LANES or VECTORS == 2:
-            _tile(new_tile(ROWS, 2), left, panel, out, first, start_stride)
+            _tile(new_tile(ROWS, 2), left, panel, out, first, start_stride, ahead)
         elif c.cols <= 3 * LANES:
-            _tile(new_tile(ROWS, 3), left, panel, out, first, start_stride)
+            _tile(new_tile(ROWS, 3), left, panel, out, first, start_stride, ahead)
         else:
-            _tile(new_tile(ROWS, VECTORS), left, panel, out, first, start_stride)
+            _tile(new_tile(ROWS, VECTORS), left, panel, out, first, start_stride, ahead)
         row += rows
 
 

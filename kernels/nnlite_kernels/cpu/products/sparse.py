@@ -16,6 +16,7 @@ from nnlite_kernels import Array
 from nnlite_kernels.cpu.blocks import (
     block,
     by_rows,
+    claim_rows,
     copy,
     flipped,
     following,
@@ -116,7 +117,7 @@ def _add_rows(
     quota = ceil_div(upcoming.rows, c.rows)
     for i in range(c.rows):
         prefetch_rows(upcoming, i * quota, quota)
-        prefetch_rows(c, i + 4, 1)
+        claim_rows(c, i + 4, 1)
         total = seed
         for n in range(lists.ranges[2 * i], lists.ranges[2 * i + 1]):
             total = add_outer(total, lists.values + n, 0, panel + lists.offsets[n])

@@ -23,6 +23,7 @@ from nnlite_kernels.cpu.runtime.functions import (
     round_up,
     sigmoid,
     span,
+    stream,
     tanh,
 )
 from nnlite_kernels.cpu.runtime.host import LANES, REGISTERS
@@ -52,6 +53,7 @@ from nnlite_kernels.cpu.runtime.language import (
     missing,
     new_tile,
     prefetch,
+    prefetch_to_write,
     routine,
     scratch,
     splat,
@@ -102,6 +104,7 @@ __all__ = [
     "missing",
     "new_tile",
     "prefetch",
+    "prefetch_to_write",
     "round_up",
     "routine",
     "scratch",
@@ -112,6 +115,7 @@ __all__ = [
     "store",
     "store_selected",
     "store_tile",
+    "stream",
     "tanh",
     "transposed",
     "where",

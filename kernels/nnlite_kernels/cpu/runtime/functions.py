@@ -1,6 +1,16 @@
 """Helpers that many kernels share: splitting work, and elementary functions on vectors."""
 
-from nnlite_kernels.cpu.runtime.language import Vec, as_bits, as_floats, fma, helper, where
+from nnlite_kernels.cpu.runtime.language import (
+    Floats,
+    Vec,
+    as_bits,
+    as_floats,
+    fma,
+    helper,
+    load,
+    prefetch,
+    where,
+)
 
 
 @helper
@@ -20,6 +30,13 @@ def span(task: int, n_tasks: int, size: int, unit: int) -> tuple[int, int]:
     """This task's share of `range(size)`, cut at multiples of `unit`. It may be empty."""
     units = (size + unit - 1) // unit
     return units * task // n_tasks * unit, min(units * (task + 1) // n_tasks * unit, size)
+
+
+@helper
+def stream(source: Floats, index: int, count: int) -> Vec:
+    """`load`, for a pass over a long array. It asks for the next page, as processors do not."""
+    prefetch(source, index + 1024)
+    return load(source, index, count)
 
 
 @helper

@@ -192,6 +192,10 @@ def prefetch(source: Pointer, index: int) -> None:
     """Start to bring `source[index]` into the second-level cache. The address need not be valid."""
 
 
+def prefetch_to_write(target: Pointer, index: int) -> None:
+    """Like `prefetch`, and take the line away from other cores."""
+
+
 def scratch(kind: type[P], size: int) -> P:
     """Aligned memory on the task's stack, until the function returns. `size` is a named constant.
 

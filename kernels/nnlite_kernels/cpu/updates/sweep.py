@@ -19,16 +19,14 @@ from nnlite_kernels.cpu.runtime import (
     count_tasks,
     helper,
     kernel,
-    load,
     missing,
-    prefetch,
     span,
     store,
+    stream,
     where,
 )
 
 SMALLEST_NORMAL = 2.0**-126
-AHEAD = 1024  # a page: processors do not prefetch across one by themselves
 
 
 class Place(NamedTuple):
@@ -43,8 +41,7 @@ class Place(NamedTuple):
 
 @helper
 def recall(state: Floats, place: Place) -> Vec:
-    prefetch(state, place.at + AHEAD)
-    return load(state, place.at, place.lanes)
+    return stream(state, place.at, place.lanes)
 
 
 @helper
@@ -94,9 +91,7 @@ def sweep(
             first, second, third = _at(state.first, n), _at(state.second, n), _at(state.third, n)
             start, stop = span(task, n_tasks, params[n].size, LANES)
             for i in range(start, stop, LANES):
-                prefetch(param, i + AHEAD)
-                prefetch(grad, i + AHEAD)
-                weights, gradient = load(param, i, stop - i), sign * load(grad, i, stop - i)
+                weights, gradient = stream(param, i, stop - i), sign * stream(grad, i, stop - i)
                 if decay:
                     gradient += decay * weights
                 place = Place(first, second, third, i, stop - i)

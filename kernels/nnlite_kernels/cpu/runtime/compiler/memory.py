@@ -192,10 +192,16 @@ def _store_selected(builder: Any, signature: Any, target: Any, index: Any, *vect
     return count
 
 
-@primitive(language.prefetch, lambda *_: types.void)
-def _prefetch(builder: Any, signature: Any, source: Any, index: Any) -> None:
-    address = builder.gep(source, as_words(builder, signature.args[1:], [index]))
-    call(builder, "llvm.prefetch.p0", VOID, builder.bitcast(address, ADDRESS), *map(I32, (0, 2, 1)))
+def _prefetch(name: Any, writes: bool) -> None:
+    @primitive(name, lambda *_: types.void)
+    def emit(builder: Any, signature: Any, source: Any, index: Any) -> None:
+        address = builder.gep(source, as_words(builder, signature.args[1:], [index]))
+        hints = I32(int(writes)), I32(2), I32(1)  # second-level cache, data
+        call(builder, "llvm.prefetch.p0", VOID, builder.bitcast(address, ADDRESS), *hints)
+
+
+_prefetch(language.prefetch, writes=False)
+_prefetch(language.prefetch_to_write, writes=True)
 
 
 def _row_offset(builder: Any, kind: Any, stride: Any, row: Any) -> Any:
