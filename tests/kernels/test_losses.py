@@ -59,6 +59,8 @@ def test_mse_loss(reduction, data, shape, tasks, forced):
 ON_LOGITS = {
     "softmax": lambda x, labels: F.softmax(x, 1),
     "log_softmax": lambda x, labels: F.log_softmax(x, 1),
+    "across": lambda x, labels: F.softmax(x, 0),
+    "log_across": lambda x, labels: F.log_softmax(x, 0),
     "cross_entropy": F.cross_entropy,
     "summed": functools.partial(F.cross_entropy, reduction="sum"),
     "smoothed": functools.partial(F.cross_entropy, label_smoothing=0.1),

@@ -12,6 +12,7 @@ from tests.kernels.harness import arrays, compare, lay_out, normal, task_counts
 from tests.support import examples
 
 sizes = st.integers(1, 40) | st.integers(41, 300)
+sides = st.integers(1, 4) | st.integers(5, 70)
 zeros = st.sampled_from([0.0, 0.7, 0.97])
 
 
@@ -32,7 +33,7 @@ def test_linear_over_any_leading_axes(data, leading, forced):
 
 
 @examples(40)
-@given(st.data(), st.lists(st.integers(1, 4), max_size=3), st.tuples(*[st.integers(1, 70)] * 3))
+@given(st.data(), st.lists(st.integers(1, 4), max_size=3), st.tuples(*[sides] * 3))
 def test_matmul_broadcasts(data, batch, shape):
     def operand(*matrix):
         axes = [data.draw(st.sampled_from([size, 1])) for size in batch]
@@ -56,6 +57,32 @@ def test_each_technique_over_several_blocks(shape, zeros, technique, tasks):
     rows, inputs, outputs = shape
     operands = normal(rows, inputs, zeros=zeros), normal(outputs, inputs), normal(outputs)
     assert technique in compare(F.linear, *map(lay_out, operands), tasks=tasks)
+
+
+@pytest.mark.parametrize(
+    ("shape", "technique"),
+    [
+        ((7, 4, 3), "tiny_products"),
+        ((2, 70, 90), "thin_products"),
+        ((9, 70, 30), "batched_product"),
+    ],
+)
+def test_each_technique_for_a_batch(shape, technique):
+    a, b = normal(2, 5, *shape[:2]), normal(2, 5, *shape[1:])
+    assert technique in compare(nnlite.matmul, lay_out(a), lay_out(b))
+
+
+@pytest.mark.parametrize("tasks", [1, 3, 16])
+def test_skipping_the_zeros_of_the_right_operand(tasks):
+    a, b = normal(250, 100), normal(100, 301, zeros=0.95)
+    assert "_sparse_product" in compare(nnlite.matmul, a, b, tasks=tasks, frozen=[0, 1])
+
+
+@pytest.mark.parametrize("tasks", [1, 3, 16])
+@pytest.mark.parametrize("shape", [(528, 1), (10_000, 3), (9001, 70)])
+def test_the_bias_gradient_of_a_tall_batch(shape, tasks):
+    rows, outputs = shape
+    compare(F.linear, normal(rows, 2), normal(outputs, 2), normal(outputs), tasks=tasks, floor=10)
 
 
 def test_skipping_zeros_in_both_gradients():

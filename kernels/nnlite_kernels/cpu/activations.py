@@ -11,7 +11,10 @@ from nnlite_kernels import Array, Op, Result, settings
 from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, gapless, laid_like
 from nnlite_kernels.cpu.runtime import (
+    CACHE_LINE,
     LANES,
+    PAGE,
+    REGISTERS,
     Floats,
     Vec,
     count_tasks,
@@ -19,11 +22,13 @@ from nnlite_kernels.cpu.runtime import (
     exp,
     helper,
     kernel,
+    load_tile,
+    new_tile,
+    prefetch,
     prefetch_to_write,
     sigmoid,
     span,
-    store,
-    stream,
+    store_tile,
     tanh,
     where,
 )
@@ -34,6 +39,25 @@ class Options(NamedTuple):
 
     first: float
     second: float
+
+
+# Several vectors at a time, so that one's long chain of operations overlaps another's.
+_VECTORS = REGISTERS // 8
+_STEP = _VECTORS * LANES
+
+
+@helper
+def _take(source: Floats, count: int) -> Vec:
+    for line in range(0, _STEP, CACHE_LINE):
+        prefetch(source, PAGE + line)
+    return load_tile(new_tile(1, _VECTORS), source, 0, 1, count)
+
+
+@helper
+def _put(target: Floats, values: Vec, count: int) -> None:
+    for line in range(0, _STEP, CACHE_LINE):
+        prefetch_to_write(target, PAGE + line)
+    store_tile(values, target, 0, 1, count)
 
 
 def _activation(
@@ -47,19 +71,17 @@ def _activation(
     @kernel
     def forward(task: int, n_tasks: int, x: Floats, y: Floats, size: int, options: Options) -> None:
         start, stop = span(task, n_tasks, size, LANES)
-        for i in range(start, stop, LANES):
-            prefetch_to_write(y, i + 1024)
-            store(y, i, value(stream(x, i, stop - i), options), stop - i)
+        for i in range(start, stop, _STEP):
+            _put(y + i, value(_take(x + i, stop - i), options), stop - i)
 
     @kernel
     def reverse(
         task: int, n_tasks: int, grad: Floats, x: Floats, out: Floats, size: int, options: Options
     ) -> None:
         start, stop = span(task, n_tasks, size, LANES)
-        for i in range(start, stop, LANES):
+        for i in range(start, stop, _STEP):
             count = stop - i
-            prefetch_to_write(out, i + 1024)
-            store(out, i, gradient(stream(grad, i, count), stream(x, i, count), options), count)
+            _put(out + i, gradient(_take(grad + i, count), _take(x + i, count), options), count)
 
     def op(x: Array, **options: float) -> Result | None:
         if x.dtype != FLOAT32:
@@ -118,9 +140,15 @@ def _sigmoid(x: Vec, _: Options) -> Vec:
 
 
 @helper
-def _sigmoid_gradient(grad: Vec, x: Vec, _: Options) -> Vec:
+def _sigmoid_and_slope(x: Vec) -> tuple[Vec, Vec]:
     power = exp(-abs(x))  # y·(1 − y) would cancel where y is near 1
-    return grad * power / ((1 + power) * (1 + power))
+    upper = 1 / (1 + power)
+    return where(x > 0, upper, power * upper), power * upper * upper
+
+
+@helper
+def _sigmoid_gradient(grad: Vec, x: Vec, _: Options) -> Vec:
+    return grad * _sigmoid_and_slope(x)[1]
 
 
 @helper
@@ -130,7 +158,8 @@ def _silu(x: Vec, _: Options) -> Vec:
 
 @helper
 def _silu_gradient(grad: Vec, x: Vec, _: Options) -> Vec:
-    return grad * sigmoid(x) + _sigmoid_gradient(grad * x, x, _)
+    value, slope = _sigmoid_and_slope(x)
+    return grad * (value + x * slope)
 
 
 @helper
@@ -164,8 +193,8 @@ def _tanh_gelu(x: Vec, _: Options) -> Vec:
 
 @helper
 def _tanh_gelu_gradient(grad: Vec, x: Vec, _: Options) -> Vec:
-    inner, slope = x * (_LINEAR + _CUBIC * x * x), _LINEAR + 3 * _CUBIC * x * x
-    return grad * sigmoid(inner) + _sigmoid_gradient(grad * x, inner, _) * slope
+    value, slope = _sigmoid_and_slope(x * (_LINEAR + _CUBIC * x * x))
+    return grad * (value + x * slope * (_LINEAR + 3 * _CUBIC * x * x))
 
 
 @helper

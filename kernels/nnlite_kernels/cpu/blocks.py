@@ -7,6 +7,7 @@ line. A transposed block is turned over in registers, `LANES` × `LANES` at a ti
 from typing import NamedTuple
 
 from nnlite_kernels.cpu.runtime import (
+    CACHE_LINE,
     LANES,
     Floats,
     Matrix,
@@ -24,8 +25,6 @@ from nnlite_kernels.cpu.runtime import (
     store_tile,
     transposed,
 )
-
-CACHE_LINE = 16  # floats
 
 
 class Stack(NamedTuple):

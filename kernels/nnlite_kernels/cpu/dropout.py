@@ -9,6 +9,7 @@ from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, gapless, laid_like
 from nnlite_kernels.cpu.runtime import (
     LANES,
+    PAGE,
     Floats,
     Vec,
     count_tasks,
@@ -72,7 +73,7 @@ def _drop(
             rest //= axes.sizes[axis]
         index, end = lane_numbers() * step + first, min(stop, start - start % run + run)
         for i in range(start, end, LANES):
-            prefetch_to_write(y, i + 1024)
+            prefetch_to_write(y, i + PAGE)
             store(y, i, stream(x, i, end - i) * factors(index, mask), end - i)
             index += LANES * step
         start = end

@@ -1,5 +1,6 @@
 """The dense layer and `matmul`: one product forward and two backward, with no transposed copies."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,34 +14,48 @@ from nnlite_kernels.cpu.runtime import (
     LANES,
     Floats,
     Matrix,
+    ceil_div,
     count_tasks,
     empty,
     kernel,
     load_tile,
     new_tile,
+    round_up,
     span,
     store_tile,
 )
 
 
 @kernel
-def _column_sums(task: int, n_tasks: int, m: Matrix, sums: Floats) -> None:
-    start, stop = span(task, n_tasks, m.cols, LANES)
+def _column_sums(task: int, n_tasks: int, m: Matrix, parts: int, sums: Floats) -> None:
+    """Sum each of `parts` runs of rows. The tasks share out the runs, or the columns of one."""
     zero = new_tile(1, 4)
-    for first in range(0, m.rows, 32):  # summing in two levels keeps a long column accurate
-        for j in range(start, stop, 4 * LANES):
-            total = zero
-            for i in range(first, min(first + 32, m.rows)):
-                total += load_tile(zero, m.data + (i * m.row_stride + j), 0, 1, stop - j)
-            if first:
-                total += load_tile(zero, sums + j, 0, 1, stop - j)
-            store_tile(total, sums + j, 0, 1, stop - j)
+    start, stop = span(task, n_tasks, m.cols, LANES) if parts == 1 else (0, m.cols)
+    first_part, last_part = (0, 1) if parts == 1 else span(task, n_tasks, parts, 1)
+    for part in range(first_part, last_part):
+        (top, bottom), out = span(part, parts, m.rows, 1), sums + part * m.cols
+        for first in range(top, bottom, 32):  # summing in levels keeps a long column accurate
+            for j in range(start, stop, 4 * LANES):
+                total = zero
+                for i in range(first, min(first + 32, bottom)):
+                    total += load_tile(zero, m.data + (i * m.row_stride + j), 0, 1, stop - j)
+                if first > top:
+                    total += load_tile(zero, out + j, 0, 1, stop - j)
+                store_tile(total, out + j, 0, 1, stop - j)
 
 
 def column_sums(matrix: Array) -> Array:
     """`matrix.sum(0)`, for at least one row."""
-    sums = empty(matrix.shape[1:])
-    _column_sums.launch(count_tasks(matrix.size, GRAIN), in_c_order(matrix), sums)
+    matrix, (rows, cols) = in_c_order(matrix), matrix.shape
+    n_tasks = count_tasks(matrix.size, GRAIN)
+    if rows > 512:
+        fold = math.gcd(rows, 16) if cols < 4 * LANES else 1  # short rows fill vectors together
+        parts = min(round_up(ceil_div(rows, 4096), n_tasks), rows // 32)
+        partial = empty((parts * fold, cols))
+        _column_sums.launch(n_tasks, matrix.reshape(rows // fold, -1), parts, partial)
+        matrix, n_tasks = partial, 1
+    sums = empty((cols,))
+    _column_sums.launch(n_tasks, matrix, 1, sums)
     return sums
 
 
@@ -55,7 +70,7 @@ def linear(x: Array, weight: Array, bias: Array | None) -> Result | None:
     if rows * outputs * inputs < PRODUCT_GRAIN and not settings.forced:
         if rows * (inputs + outputs) < small.SIZE and inputs * outputs < 2 * small.SIZE:
             return small.linear(x, weight, bias)
-        if rows > thin.MOST_ROWS:
+        if thin.MOST_ROWS < rows <= 512:
             return _modest(x, weight, bias)
 
     def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
@@ -80,7 +95,7 @@ def _modest(x: Array, weight: Array, bias: Array | None) -> Result:
         if needs[1]:
             dense_product.launch(1, grad.T, x, for_weight := np.empty(weight.shape, FLOAT32), None)
         if needs[2]:
-            _column_sums.launch(1, in_c_order(grad), for_bias := np.empty(len(weight), FLOAT32))
+            _column_sums.launch(1, in_c_order(grad), 1, for_bias := np.empty(len(weight), FLOAT32))
         return for_x, for_weight, for_bias
 
     return y, backward

@@ -119,9 +119,10 @@ def _cross_entropy_gradient(
         floor = grad * targets.floor
         for j in range(0, size, LANES):
             predicted = exp(stream(x, j, size - j) - top - log_total)
-            wanted = floor * _weights_at(weights, j, size - j)
+            wanted = where(lane_numbers() + j == label, peak, 0.0)
+            if floor:
+                wanted += floor * _weights_at(weights, j, size - j)
             store(row, j, predicted * (peak + floor * targets.total_weight) - wanted, size - j)
-        row[label] -= peak
 
 
 def cross_entropy(

@@ -1,16 +1,23 @@
-"""Softmax and log-softmax, a row at a time, so that all passes but the first hit the cache."""
+"""Softmax and log-softmax, a row at a time, so that all passes but the first hit the cache.
+
+Along a short axis that is not the fastest in memory, each lane works on a softmax of its own.
+"""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from nnlite_kernels import Array, Op, Result, settings
 from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, gapless, in_c_order, laid_like
 from nnlite_kernels.cpu.runtime import (
+    CACHE_LINE,
     LANES,
+    PAGE,
     Floats,
     Kernel,
     Vec,
+    ceil_div,
     count_tasks,
     empty_like,
     exp,
@@ -20,7 +27,11 @@ from nnlite_kernels.cpu.runtime import (
     lane_numbers,
     lane_sum,
     load,
+    maximum,
     missing,
+    prefetch,
+    prefetch_to_write,
+    scratch,
     span,
     splat,
     store,
@@ -32,6 +43,8 @@ from nnlite_kernels.cpu.runtime import (
 CHUNK = 64 * LANES
 #: Exponentials that are worth a thread.
 EXP_GRAIN = 1 << 12
+#: A slow axis longer than this is transposed to be the fastest.
+LONGEST_ACROSS = 128
 
 
 @helper
@@ -60,6 +73,7 @@ def sum_powers(x: Floats, size: int, shift: float, powers: Floats) -> float:
             terms = exp(load_logits(x, j, size - j) - shift)
             part += terms
             if powers:
+                prefetch_to_write(powers, j + PAGE)
                 store(powers, j, terms, size - j)
         total += lane_sum(part)
     return total
@@ -115,6 +129,7 @@ def _log_softmax(task: int, n_tasks: int, x: Floats, y: Floats, rows: int, size:
         top = row_max(x + at, size)
         log_total = math.log(sum_powers(x + at, size, top, missing(Floats)))
         for j in range(0, size, LANES):
+            prefetch_to_write(y, at + j + PAGE)
             store(y, at + j, load(x, at + j, size - j) - top - log_total, size - j)
 
 
@@ -127,21 +142,97 @@ def _log_softmax_gradient(
         total = row_dot(grad + at, missing(Floats), size)
         for j in range(at, at + size, LANES):
             count = at + size - j
-            store(out, j, load(grad, j, count) - exp(load(y, j, count)) * total, count)
+            prefetch_to_write(out, j + PAGE)
+            store(out, j, load(grad, j, count) - exp(stream(y, j, count)) * total, count)
 
 
-def _along(forward: Kernel, reverse: Kernel) -> Op:
+class _Shape(NamedTuple):
+    """An array in memory order: the axes before the softmax's, that one, and those after it."""
+
+    outer: int
+    size: int
+    inner: int
+
+
+@helper
+def _columns(shape: _Shape, unit: int) -> tuple[int, int, int]:
+    """Where the nth vector of side-by-side softmaxes starts and stops, and its lanes."""
+    vectors = ceil_div(shape.inner, LANES)
+    col = unit % vectors * LANES
+    first = unit // vectors * shape.size * shape.inner + col
+    return first, first + shape.size * shape.inner, shape.inner - col
+
+
+@kernel
+def _across(task: int, n_tasks: int, x: Floats, y: Floats, shape: _Shape, log: bool) -> None:
+    start, stop = span(task, n_tasks, shape.outer * ceil_div(shape.inner, LANES), 1)
+    for unit in range(start, stop):
+        first, last, lanes = _columns(shape, unit)
+        top, total = splat(-math.inf), splat(0.0)
+        for i in range(first, last, shape.inner):
+            prefetch(x, i + 4 * CACHE_LINE)
+            prefetch_to_write(y, i + 4 * CACHE_LINE)
+            top = maximum(top, load(x, i, lanes))
+        for i in range(first, last, shape.inner):
+            powers = exp(load(x, i, lanes) - top)
+            total += powers
+            store(y, i, powers, lanes)
+        amount = _log(total) if log else 1 / total
+        for i in range(first, last, shape.inner):
+            store(
+                y, i, load(x, i, lanes) - top - amount if log else load(y, i, lanes) * amount, lanes
+            )
+
+
+@helper
+def _log(x: Vec) -> Vec:
+    lanes = scratch(Floats, LANES)
+    store(lanes, 0, x)
+    for lane in range(LANES):
+        lanes[lane] = math.log(lanes[lane])
+    return load(lanes, 0)
+
+
+@kernel
+def _across_gradient(
+    task: int, n_tasks: int, grad: Floats, y: Floats, out: Floats, shape: _Shape, log: bool
+) -> None:
+    start, stop = span(task, n_tasks, shape.outer * ceil_div(shape.inner, LANES), 1)
+    for unit in range(start, stop):
+        first, last, lanes = _columns(shape, unit)
+        total = splat(0.0)
+        for i in range(first, last, shape.inner):
+            prefetch(grad, i + 4 * CACHE_LINE)
+            prefetch(y, i + 4 * CACHE_LINE)
+            prefetch_to_write(out, i + 4 * CACHE_LINE)
+            total += load(grad, i, lanes) if log else load(grad, i, lanes) * load(y, i, lanes)
+        for i in range(first, last, shape.inner):
+            g, value = load(grad, i, lanes), load(y, i, lanes)
+            store(out, i, g - exp(value) * total if log else value * (g - total), lanes)
+
+
+def _op(log: bool, by_rows: tuple[Kernel, Kernel]) -> Op:
     def op(x: Array, *, dim: int) -> Result | None:
         if x.dtype != FLOAT32 or not x.ndim or x.size < (1 if settings.forced else small.SIZE):
             return None
-        size = x.shape[dim]
-        x = gapless(x) if x.strides[dim] == 4 else in_c_order(x.swapaxes(dim, -1)).swapaxes(dim, -1)
-        y, rows, n_tasks = empty_like(x), x.size // size, count_tasks(x.size, EXP_GRAIN)
-        forward.launch(n_tasks, x, y, rows, size)
+        x, size = gapless(x), x.shape[dim]
+        inner = x.strides[dim] // 4 if size > 1 else 1
+        sizes: tuple[object, ...]
+        if inner >= LANES // 2 and size <= LONGEST_ACROSS:
+            (forward, reverse), sizes = (
+                (_across, _across_gradient),
+                ((x.size // size // inner, size, inner), log),
+            )
+        else:
+            (forward, reverse), sizes = by_rows, (x.size // size, size)
+            if inner > 1:
+                x = in_c_order(x.swapaxes(dim, -1)).swapaxes(dim, -1)
+        y, n_tasks = empty_like(x), count_tasks(x.size, EXP_GRAIN)
+        forward.launch(n_tasks, x, y, *sizes)
 
         def backward(needs: Sequence[bool], grad: Array) -> list[Array]:
             out = empty_like(y)
-            reverse.launch(n_tasks, laid_like(grad, y), y, out, rows, size)
+            reverse.launch(n_tasks, laid_like(grad, y), y, out, *sizes)
             return [out]
 
         return y, backward
@@ -150,6 +241,6 @@ def _along(forward: Kernel, reverse: Kernel) -> Op:
 
 
 OPS = {
-    "softmax": _along(_softmax, _softmax_gradient),
-    "log_softmax": _along(_log_softmax, _log_softmax_gradient),
+    "softmax": _op(False, (_softmax, _softmax_gradient)),
+    "log_softmax": _op(True, (_log_softmax, _log_softmax_gradient)),
 }

@@ -23,6 +23,8 @@ def test_a_freed_block_is_aligned_and_reused():
     assert address % 64 == 0
     assert idle_bytes() == 2**20
     assert empty((255, 1024)).ctypes.data == address
+    assert empty((150, 1024)).ctypes.data == address
+    assert empty((100, 1024)).ctypes.data != address
 
 
 @pytest.mark.parametrize(

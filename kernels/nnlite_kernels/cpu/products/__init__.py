@@ -8,7 +8,7 @@ import numpy as np
 from nnlite_kernels import Array, settings
 from nnlite_kernels.cpu.layout import in_c_order
 from nnlite_kernels.cpu.products import dense, sparse, thin
-from nnlite_kernels.cpu.runtime import count_tasks, empty
+from nnlite_kernels.cpu.runtime import LANES, count_tasks, empty
 
 #: Multiply-adds that are worth a thread, and that are worth looking for zeros.
 PRODUCT_GRAIN, WORTH_SAMPLING = 1 << 18, 1 << 20
@@ -23,11 +23,12 @@ def product(a: Array, b: Array, bias: Array | None = None) -> Array:
     (rows, depth), cols = a.shape, b.shape[1]
     if PLATFORM_BLAS and not settings.forced:
         return _platform_product(a, b, bias)
-    if cols == 1 < rows and bias is None and 4 in a.strides:
-        return product(b.T, a.T).reshape(rows, 1)
+    if cols == 1 < rows and 4 in a.strides:
+        repeated = None if bias is None else np.full(rows, bias[0])
+        return product(b.T, a.T, repeated).reshape(rows, 1)
     if bias is not None and bias.strides != (4,):
         bias = bias.copy()
-    c, work = empty((rows, cols)), (rows + 8) * depth * cols
+    c, work = empty((rows, cols)), (rows + 8) * (depth + 8) * (cols + 8)
     n_tasks = count_tasks(work, PRODUCT_GRAIN)
     if rows <= thin.MOST_ROWS and b.strides[0] == 4:
         thin.by_dots.launch(n_tasks, in_c_order(a), b, c, bias)
@@ -62,9 +63,15 @@ def batched(a: Array, b: Array) -> Array:
         a, b = np.broadcast_to(a, batch + a.shape[-2:]), np.broadcast_to(b, batch + b.shape[-2:])
     c, two_axes = empty((*batch, a.shape[-2], b.shape[-1])), (math.prod(batch[:-1]), batch[-1])
     stacks = [x.reshape(two_axes + x.shape[-2:]) for x in (a, b, c)]
-    dense.batched_product.launch(
-        count_tasks(c.size * (a.shape[-1] + 16), PRODUCT_GRAIN), *stacks, None
-    )
+    (rows, depth), cols = a.shape[-2:], b.shape[-1]
+    n_tasks = count_tasks(math.prod(batch) * (rows + 8) * (depth + 8) * (cols + 8), PRODUCT_GRAIN)
+    unpacked = b.strides[-1] == 4 or a.strides[-1] == b.strides[-2] == 4
+    if max(depth, cols) <= LANES and math.prod(batch) >= n_tasks:
+        thin.tiny_products.launch(n_tasks, *stacks)
+    elif rows <= thin.MOST_ROWS and unpacked and math.prod(batch) >= n_tasks:
+        thin.thin_products.launch(n_tasks, *stacks)
+    else:
+        dense.batched_product.launch(n_tasks, *stacks)
     return c
 
 

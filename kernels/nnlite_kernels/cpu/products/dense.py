@@ -5,17 +5,9 @@ number that is loaded feeds several multiply-adds. The right operand is packed i
 as the tile; the left one is read where it lies, one number at a time.
 """
 
-from nnlite_kernels.cpu.blocks import (
-    CACHE_LINE,
-    Stack,
-    block,
-    claim_rows,
-    following,
-    matrix_at,
-    pack,
-    share,
-)
+from nnlite_kernels.cpu.blocks import Stack, block, claim_rows, following, matrix_at, pack, share
 from nnlite_kernels.cpu.runtime import (
+    CACHE_LINE,
     LANES,
     REGISTERS,
     Floats,
@@ -26,6 +18,7 @@ from nnlite_kernels.cpu.runtime import (
     helper,
     kernel,
     load_tile,
+    missing,
     new_tile,
     prefetch,
     round_up,
@@ -43,29 +36,41 @@ PANEL = DEPTH * WIDTH
 
 
 @routine
-def _tile(
-    tile: Vec,
+def _tiles(
+    zero: Vec,
+    height: int,
+    width: int,
     a: Matrix,
     panel: Floats,
     c: Matrix,
-    start: Floats,
-    start_stride: int,
+    start: Matrix,
     upcoming: Matrix,
 ) -> None:
-    """c = start + a·panel, for a `c` that fits `tile`. Each step prefetches some of `upcoming`."""
-    source, i, j = a.data, 0, 0
-    for _ in range(a.cols):
-        if i < upcoming.rows:
-            prefetch(upcoming.data, i * upcoming.row_stride + j)
-            j += CACHE_LINE
-            if j >= upcoming.cols:
-                i, j = i + 1, 0
-        tile = add_outer(tile, source, a.row_stride, panel, a.rows)
-        source += a.col_stride
-        panel += WIDTH
-    if start:
-        tile += load_tile(tile, start, start_stride, c.rows, c.cols)
-    store_tile(tile, c.data, c.row_stride, c.rows, c.cols)
+    """c = start + a·panel, in tiles of `height` × `width`. Each step prefetches some `upcoming`."""
+    i, j = 0, 0
+    for row in range(0, c.rows, height):
+        claim_rows(c, row, height)
+        tile, rows = zero, min(height, c.rows - row)
+        left, right = a.data + row * a.row_stride, panel
+        limit = min(upcoming.rows, ceil_div(upcoming.rows * (row + height), c.rows))
+        for _ in range(a.cols):
+            if i < limit:
+                prefetch(upcoming.data, i * upcoming.row_stride + j)
+                j += CACHE_LINE
+                if j >= upcoming.cols:
+                    i, j = i + 1, 0
+            tile = add_outer(tile, left, a.row_stride, right, rows)
+            left += a.col_stride
+            right += WIDTH
+        before, out = start.data + row * start.row_stride, c.data + row * c.row_stride
+        if rows == height and c.cols == width:
+            if start.data:
+                tile += load_tile(zero, before, start.row_stride)
+            store_tile(tile, out, c.row_stride)
+        else:
+            if start.data:
+                tile += load_tile(zero, before, start.row_stride, rows, c.cols)
+            store_tile(tile, out, c.row_stride, rows, c.cols)
 
 
 @routine
@@ -73,26 +78,23 @@ def multiply_panel(
     a: Matrix, panel: Floats, c: Matrix, start: Floats, start_stride: int, upcoming: Matrix
 ) -> None:
     """c = start + a·panel, for at most `WIDTH` columns. `upcoming` is prefetched meanwhile."""
-    row, fetched = 0, 0
-    quota = ceil_div(upcoming.rows * ROWS, max(c.rows, 1))
-    while row < c.rows:
-        ahead = block(upcoming, fetched, quota, 0, upcoming.cols)
-        fetched += quota
-        rows = 2 if c.rows - row <= 4 and c.cols > WIDTH - LANES else ROWS
-        left, out = block(a, row, rows, 0, a.cols), block(c, row, rows, 0, c.cols)
-        first = start + row * start_stride if start else start
-        claim_rows(c, row, rows)
-        if rows == 2:
-            _tile(new_tile(2, VECTORS), left, panel, out, first, start_stride, ahead)
-        elif c.cols <= LANES:
-            _tile(new_tile(ROWS, 1), left, panel, out, first, start_stride, ahead)
-        elif c.cols <= 2 * LANES or VECTORS == 2:
-            _tile(new_tile(ROWS, 2), left, panel, out, first, start_stride, ahead)
-        elif c.cols <= 3 * LANES:
-            _tile(new_tile(ROWS, 3), left, panel, out, first, start_stride, ahead)
-        else:
-            _tile(new_tile(ROWS, VECTORS), left, panel, out, first, start_stride, ahead)
-        row += rows
+    before = Matrix(start, c.rows, c.cols, start_stride, 1)
+    if c.cols <= LANES:
+        _tiles(new_tile(ROWS, 1), ROWS, LANES, a, panel, c, before, upcoming)
+    elif c.cols <= 2 * LANES or VECTORS == 2:
+        _tiles(new_tile(ROWS, 2), ROWS, 2 * LANES, a, panel, c, before, upcoming)
+    elif c.cols <= 3 * LANES:
+        _tiles(new_tile(ROWS, 3), ROWS, 3 * LANES, a, panel, c, before, upcoming)
+    else:
+        # Up to four last rows are cheaper in pairs than as one more whole tile.
+        most = c.rows - c.rows % ROWS % 5
+        _tiles(
+            new_tile(ROWS, 4), ROWS, WIDTH, a, panel, block(c, 0, most, 0, WIDTH), before, upcoming
+        )
+        if start:
+            before = block(before, most, ROWS, 0, WIDTH)
+        a, c = block(a, most, ROWS, 0, a.cols), block(c, most, ROWS, 0, WIDTH)
+        _tiles(new_tile(2, 4), 2, WIDTH, a, panel, c, before, block(upcoming, 0, 0, 0, 0))
 
 
 @routine
@@ -123,15 +125,15 @@ def dense_product(task: int, n_tasks: int, a: Matrix, b: Matrix, c: Matrix, bias
 
 
 @kernel
-def batched_product(task: int, n_tasks: int, a: Stack, b: Stack, c: Stack, bias: Floats) -> None:
-    """c = bias + a·b for each matrix of the stacks. A short batch is split within its matrices."""
+def batched_product(task: int, n_tasks: int, a: Stack, b: Stack, c: Stack) -> None:
+    """c = a·b for each matrix of the stacks. A short batch is split within its matrices."""
     count = c.outer * c.inner
     pieces = n_tasks if count % n_tasks and count < 8 * n_tasks else 1
     start, stop = span(task, n_tasks, count * pieces, 1)
     for unit in range(start, stop):
         index = unit // pieces
         left, right, out = matrix_at(a, index), matrix_at(b, index), matrix_at(c, index)
-        _multiply_share(unit % pieces, pieces, left, right, out, bias)
+        _multiply_share(unit % pieces, pieces, left, right, out, missing(Floats))
 
 
 @helper

@@ -26,7 +26,7 @@ from nnlite_kernels.cpu.runtime.functions import (
     stream,
     tanh,
 )
-from nnlite_kernels.cpu.runtime.host import LANES, REGISTERS
+from nnlite_kernels.cpu.runtime.host import CACHE_LINE, LANES, PAGE, REGISTERS
 from nnlite_kernels.cpu.runtime.language import (
     Bytes,
     Doubles,
@@ -68,7 +68,9 @@ from nnlite_kernels.cpu.runtime.launcher import Kernel, kernel
 from nnlite_kernels.cpu.runtime.threads import count_tasks
 
 __all__ = [
+    "CACHE_LINE",
     "LANES",
+    "PAGE",
     "REGISTERS",
     "Bytes",
     "Doubles",

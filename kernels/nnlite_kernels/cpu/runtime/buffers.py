@@ -6,6 +6,7 @@ block that was freed last, and is likeliest to be in the cache, is the next one 
 """
 
 import ctypes
+import functools
 import math
 import weakref
 from collections.abc import Sequence
@@ -33,12 +34,16 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any] = FLOAT32) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if size < SMALLEST:
         return np.empty(shape, dtype)
-    step = 1 << size.bit_length() - 4  # eight sizes to an octave, so that near sizes share blocks
-    size += -size % step
-    try:
-        stack = _idle[size]
-        block: Any = stack.pop()
-    except (KeyError, IndexError):
+    sizes = _sizes_for(size)
+    for size in sizes:
+        if stack := _idle.get(size):
+            try:
+                block: Any = stack.pop()
+                break
+            except IndexError:  # another thread was faster
+                pass
+    else:
+        size = sizes[0]
         raw = np.empty(size + ALIGNMENT, np.uint8)
         block = (ctypes.c_char * size).from_buffer(raw.data, -raw.ctypes.data % ALIGNMENT)
         stack = _idle.setdefault(size, [])
@@ -65,6 +70,17 @@ def empty_like(array: Array) -> Array:
     order = sorted(range(array.ndim), key=lambda axis: -abs(strides[axis]))
     block = empty([array.shape[axis] for axis in order], array.dtype)
     return block.transpose([order.index(axis) for axis in range(array.ndim)])
+
+
+@functools.lru_cache(1024)
+def _sizes_for(size: int) -> list[int]:
+    """The sizes of block that may serve, best first. There are eight to an octave."""
+    sizes: list[int] = []
+    while len(sizes) < 8:
+        size += -size % (1 << size.bit_length() - 4)
+        sizes.append(size)
+        size += 1
+    return sizes
 
 
 def _take_back(watcher: weakref.ref[Array], lent: dict[int, Any] = _lent) -> None:

@@ -1,5 +1,6 @@
 """Helpers that many kernels share: splitting work, and elementary functions on vectors."""
 
+from nnlite_kernels.cpu.runtime.host import PAGE
 from nnlite_kernels.cpu.runtime.language import (
     Floats,
     Vec,
@@ -35,7 +36,7 @@ def span(task: int, n_tasks: int, size: int, unit: int) -> tuple[int, int]:
 @helper
 def stream(source: Floats, index: int, count: int) -> Vec:
     """`load`, for a pass over a long array. It asks for the next page, as processors do not."""
-    prefetch(source, index + 1024)
+    prefetch(source, index + PAGE)
     return load(source, index, count)
 
 

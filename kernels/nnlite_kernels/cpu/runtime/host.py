@@ -23,6 +23,8 @@ LANES = _lanes(16 if _has.get("AVX512F") else 8 if _has.get("AVX") else 4)
 REGISTERS = 16 if IS_X86 and LANES < 16 else 32
 #: Only AVX-512 masks a memory access for free, and selects lanes in one instruction.
 AVX512 = LANES == 16 and bool(_has.get("AVX512F"))
+#: Floats in a cache line and in a page.
+CACHE_LINE, PAGE = 16, 1024
 
 
 def usable_processors(root: Path = Path("/")) -> int:
