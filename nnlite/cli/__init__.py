@@ -1,1 +1,31 @@
+"""The `nnlite` command. It parses arguments and calls the library."""
 
+import os
+import sys
+from collections.abc import Sequence
+
+from nnlite.cli import arguments, info, messages, predict, train
+
+__all__ = ["main"]
+
+_COMMANDS = {"train": train.run, "predict": predict.run, "info": info.run}
+_BAD_INPUT = (ValueError, OSError, RuntimeError, FloatingPointError, ImportError, MemoryError)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    args = arguments.parser().parse_args(argv)
+    try:
+        with messages.showing_logs():
+            _COMMANDS[args.command](args)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        messages.say("Interrupted")
+        return 130
+    except BrokenPipeError:  # `head` has seen enough. Python must not try to flush the rest.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except _BAD_INPUT as error:
+        messages.say(f"nnlite: error: {messages.explain(error)}")
+        return 1
+    return 0

@@ -139,11 +139,9 @@ class RowParser:
                 if row.cells[i]:
                     raise CellError.got(Cell(row.line, i, row.cells[i]), "nothing, as above it")
         for row in rows[len(fitting) :][:1]:
-            raise CellError(
-                Cell(row.line, min(len(row.cells), width), ""),
-                f"got a row of {max(row.filled, min(len(row.cells), width))} cells, "
-                f"expected {width}",
-            )
+            count = max(row.filled, min(len(row.cells), width))
+            got = f"a row of {count} cells" if count > 1 else f"only {row.cells[0][:40]!r}"
+            raise CellError(Cell(row.line, min(count, width), ""), f"got {got}, expected {width} cells")
         labels = [] if self.label is None else [row.cells[self.label] for row in rows]
         return Block(values, [row.line for row in rows], labels)
 

@@ -142,11 +142,18 @@ class TableFile:
             return found[0]
         if position is not None and -len(cells) <= position < len(cells):
             return cells[position]
-        known = ", ".join(repr(self.name(i)[:40]) for i in cells[:12]) + ", ..." * (len(cells) > 12)
-        raise ValueError(
-            f"{self.path} has no column {column!r}, expected a position from 0 to {len(cells) - 1}"
-            + (f" or one of {known}" if self.layout.names else ", since it has no header")
-        )
+        raise ValueError(f"{self.path} has no column {column!r}, expected {self.choices()}")
+
+    def has(self, name: str) -> bool:
+        return folded(name) in self._places
+
+    def choices(self) -> str:
+        """How a column can be given, for a message."""
+        cells = self.layout.columns
+        names = [repr(self.name(i)[:40]) for i in cells]
+        known = ", ".join(names if len(names) <= 12 else [*names[:8], "...", *names[-3:]])
+        ending = f" or one of {known}" if self.layout.names else ", since it has no header"
+        return f"a position from 0 to {len(cells) - 1}{ending}"
 
     def read(
         self,

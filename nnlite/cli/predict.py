@@ -1,0 +1,80 @@
+"""`nnlite predict`."""
+
+import csv
+import io
+import sys
+import unicodedata
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+
+import nnlite
+from nnlite import Tensor, nn
+from nnlite.cli import runs
+from nnlite.cli.info import choose_device
+from nnlite.cli.messages import say
+from nnlite.cli.preparation import Preparation
+from nnlite.cli.samples import read_inputs
+from nnlite.cli.train import TEST_BATCH
+from nnlite.data import DataLoader
+from nnlite.data.cells import is_number
+from nnlite.serialization import atomic_write
+from nnlite.train import Trainer
+
+
+def run(args: Namespace) -> None:
+    if args.out is not None and args.out.is_file() and not args.overwrite:
+        raise ValueError(f"{args.out} exists. Pass --overwrite or another --out")
+    preparation, model = _load(args.folder)
+    model.to(choose_device(args.device))
+    inputs = preparation.inputs(args.data, read_inputs(args.data, preparation.columns, args))
+    outputs = Trainer(model).predict(DataLoader(inputs, TEST_BATCH))
+    if not (finite := np.isfinite(outputs.numpy()).all(1)).all():
+        raise ValueError(
+            f"{args.data}: sample {finite.argmin() + 1} is so far from the training data "
+            "that the model's output is not finite"
+        )
+    content = _as_csv(preparation, outputs).encode()
+    if args.out is None:
+        sys.stdout.buffer.write(content)
+    else:
+        with atomic_write(args.out) as file:
+            file.write(content)
+        say(f"Wrote {len(inputs):,} predictions to {args.out}")
+
+
+def _load(folder: Path) -> tuple[Preparation, nn.Module]:
+    if not (folder / runs.MODEL).exists():
+        advice = ". Finish its run with nnlite train --resume" * (folder / runs.LAST).exists()
+        raise ValueError(f"{folder} has no {runs.MODEL}, expected a finished run's folder{advice}")
+    preparation = Preparation.read(folder / runs.PREPARATION)
+    model, weights = preparation.new_model(), nnlite.load(folder / runs.MODEL, map_location="cpu")
+    try:
+        model.load_state_dict(weights)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"{folder / runs.MODEL} is from another run: {error}") from error
+    return preparation, model
+
+
+def _as_csv(preparation: Preparation, outputs: Tensor) -> str:
+    text, classes = io.StringIO(), preparation.classes or []
+    # Where a spreadsheet parts cells at semicolons or tabs, a formula could start after one.
+    quoting = csv.QUOTE_ALL if set("".join(classes)) & set(";\t\r") else csv.QUOTE_MINIMAL
+    writer = csv.writer(text, lineterminator="\n", quoting=quoting)
+    if classes:
+        names, (chances, chosen) = list(map(_as_text, classes)), outputs.softmax(1).max(1)
+        writer.writerow(["prediction", "probability"])
+        pairs = zip(chosen.tolist(), chances.tolist(), strict=True)
+        writer.writerows((names[i], f"{chance:.4f}") for i, chance in pairs)
+    else:
+        values = outputs.double() * preparation.target_scale + preparation.target_mean
+        writer.writerow(["prediction"])
+        writer.writerows([f"{value:.9g}"] for (value,) in values.tolist())
+    return text.getvalue()
+
+
+def _as_text(label: str) -> str:
+    """After an apostrophe, a spreadsheet shows a label instead of running it as a formula."""
+    start = unicodedata.normalize("NFKC", label).lstrip()
+    return "'" + label if start.startswith(tuple("=+-@")) and not is_number(label) else label

@@ -1,0 +1,132 @@
+"""`nnlite train`."""
+
+import dataclasses
+import hashlib
+import importlib.util
+import math
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import nnlite
+from nnlite import nn, train
+from nnlite.cli import optimization, runs
+from nnlite.cli.info import choose_device
+from nnlite.cli.messages import flag, printable, say
+from nnlite.cli.preparation import Preparation, find_classes
+from nnlite.cli.samples import Samples, read_train_and_test
+from nnlite.data import DataLoader, TensorDataset
+
+#: With the data and the model, these decide every weight of a run.
+_SETTINGS = (
+    *("batch_size", "seed", "optimizer", "lr", "momentum", "weight_decay"),
+    *("schedule", "decay_steps", "gamma", "clip_value", "clip_tensor_norm", "clip_norm"),
+)
+_EXTRAS = {"plots": "matplotlib", "tensorboard": "tensorboardX"}
+TEST_BATCH = 256
+
+
+def run(args: Namespace) -> None:
+    optimization.fill_in_defaults(args)
+    runs.check_folder(args)
+    for option, package in _EXTRAS.items():
+        if getattr(args, option) and importlib.util.find_spec(package) is None:
+            raise ImportError(f"{flag(option)} needs {package}: pip install {package}")
+    device = choose_device(args.device)
+    preparation, sets, fingerprint = _prepare(args)
+    batches = DataLoader(sets[0], args.batch_size, shuffle=True, seed=args.seed, device=device)
+    test = DataLoader(sets[1], TEST_BATCH, device=device)
+    settings = {"model": preparation.model, "task": "classify" if preparation.classes else "regress"}
+    settings |= {name: getattr(args, name) for name in _SETTINGS}
+    if args.schedule in optimization.FITTED_SCHEDULES:
+        settings["epochs"] = args.epochs
+    identity, steps = {"data": fingerprint, "settings": settings}, args.epochs * len(batches)
+
+    nnlite.manual_seed(args.seed)
+    model = preparation.new_model().to(device)
+    optimizer = optimization.make_optimizer(args, model.parameters())
+    scheduler = optimization.make_scheduler(args, optimizer, steps)
+    with runs.claimed(args) as folder:
+        step = runs.resumed_step(folder, identity, steps)
+        trainer = train.Trainer(
+            model,
+            nn.CrossEntropyLoss() if preparation.classes else nn.MSELoss(),
+            optimizer,
+            [train.Accuracy() if preparation.classes else train.R2()],
+            scheduler=scheduler,
+            schedule_by=None if scheduler is None else "step",
+            clip_value=args.clip_value,
+            clip_tensor_norm=args.clip_tensor_norm,
+            clip_norm=args.clip_norm,
+            callbacks=[train.TensorBoard()] if args.tensorboard else [],
+            out=folder,
+            save_every=train.Every(epochs=1, steps=args.save_every),
+            hyperparameters=settings | {"epochs": args.epochs, "data": args.data},
+            user_data=identity,
+        )
+        size = sum(param.numel() for param in model.parameters())
+        what = f"Resuming {folder} after step {step:,}" if step else f"Training in {folder}"
+        say(f"{what}: {preparation.model} with {size:,} parameters, {steps:,} steps on {device}")
+        figures = trainer.fit(batches, test, epochs=args.epochs, resume=True)
+
+        results = _results(preparation, figures)
+        runs.write_json(folder / runs.PREPARATION, dataclasses.asdict(preparation))
+        nnlite.save(model.state_dict(), folder / runs.MODEL)
+        counts = {"train_samples": len(sets[0]), "test_samples": len(sets[1]), "parameters": size}
+        facts = {"steps": steps, "seconds": round(figures["seconds"], 2), "device": device}
+        runs.write_json(folder / runs.SUMMARY, results | trainer.hyperparameters | counts | facts)
+        if args.plots:
+            _plot(folder, trainer, test, preparation.classes)
+    for name, value in results.items():
+        if name != "test_loss" and value is not None:
+            print(f"{name.replace('_', ' ')}: {value:{'.2%' if 'accuracy' in name else '.4g'}}")
+    print(printable(f"saved {folder / runs.MODEL}"))
+
+
+def _prepare(args: Namespace) -> tuple[Preparation, list[TensorDataset], str]:
+    """The preparation, the training and test sets, and a fingerprint of what they were made of."""
+    learn, test = read_train_and_test(args)
+    classes = find_classes(learn, args.task)
+    origin = "held out" if test is None else "more"
+    learn, test = _hold_out(learn) if test is None else (learn, test)
+    preparation = Preparation.fit(learn, classes, args.model)
+    sets, digest = [], hashlib.sha256(repr((learn.classes, preparation.stored_shape)).encode())
+    for part in (learn, test):
+        targets = preparation.targets(part)
+        sets.append(TensorDataset(preparation.inputs(part.source, part.inputs), targets))
+        for array in (part.inputs, part.labels):
+            digest.update(np.ascontiguousarray(array).data)
+    goal = f"{len(classes):,} classes" if classes else "a number to regress on"
+    say(
+        f"{learn.source}: {len(sets[0]):,} samples of {'×'.join(map(str, preparation.stored_shape))} "
+        f"inputs and {goal}; {len(sets[1]):,} {origin} to test on"
+    )
+    return preparation, sets, digest.hexdigest()
+
+
+def _hold_out(samples: Samples) -> tuple[Samples, Samples]:
+    """The same fifth whatever --seed is, so that runs can be compared."""
+    count = len(samples.labels)
+    if count < 2:
+        raise ValueError(f"{samples.source} has one sample, expected some to train and test on")
+    order, cut = np.random.default_rng(0).permutation(count), max(1, count // 5)
+    return samples.take(order[cut:]), samples.take(order[:cut])
+
+
+def _results(preparation: Preparation, figures: Mapping[str, float]) -> dict[str, Any]:
+    loss = figures["val_loss"]
+    if preparation.classes:
+        results = {"test_accuracy": figures["val_accuracy"]}
+    else:
+        results = {"test_r2": figures["val_r2"], "test_mse": loss * preparation.target_scale**2}
+    return {name: x if math.isfinite(x) else None for name, x in {**results, "test_loss": loss}.items()}
+
+
+def _plot(folder: Path, trainer: train.Trainer, test: DataLoader[Any], classes: list[str] | None) -> None:
+    train.plot_curves(folder, folder / runs.CURVES)
+    if classes:
+        matrix = train.confusion_matrix(trainer.predict(test), test.dataset.tensors[1])
+        train.plot_confusion_matrix(matrix, folder / runs.CONFUSION, classes)
