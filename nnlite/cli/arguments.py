@@ -61,10 +61,19 @@ def parser() -> argparse.ArgumentParser:
 
     def command(name: str, text: str, usage: str = "") -> argparse.ArgumentParser:
         usage = f"nnlite {name} {usage}"
-        return commands.add_parser(name, help=text, description=text, usage=usage, prog=f"nnlite {name}", allow_abbrev=False)
+        return commands.add_parser(
+            name,
+            help=text,
+            description=text,
+            usage=usage,
+            prog=f"nnlite {name}",
+            allow_abbrev=False,
+        )
 
     _train(command("train", "Train a model, and test it.", "[DATA] [options]"))
-    _predict(command("predict", "Write a trained model's predictions as CSV.", "DIR DATA [options]"))
+    _predict(
+        command("predict", "Write a trained model's predictions as CSV.", "DIR DATA [options]")
+    )
     command("info", "Print versions, vector width, threads and devices.")
     return main
 
@@ -80,16 +89,25 @@ def _train(train: argparse.ArgumentParser) -> None:
     data = train.add_argument_group("labels and test data")
     _add(data, "label", "the labels' column: its name, or its position from 0", metavar="COLUMN")
     _add(data, "ignore", "columns to leave out", metavar="COLUMN", nargs="+", action="extend")
-    _add(data, "test", "samples to test on; by default a fifth of a file is held out", metavar="FILE")
+    _add(
+        data, "test", "samples to test on; by default a fifth of a file is held out", metavar="FILE"
+    )
     _add(data, "task", "by default judged from the labels", choices=["classify", "regress"])
 
     updates = train.add_argument_group("updates")
-    _add(updates, "optimizer", "the update rule", type=str.lower, choices=OPTIMIZERS, default="adam")
+    _add(
+        updates, "optimizer", "the update rule", type=str.lower, choices=OPTIMIZERS, default="adam"
+    )
     _add(updates, "lr", "the highest learning rate; each optimizer has its own default", _POSITIVE)
     _add(updates, "momentum", f"for sgd (default: {MOMENTUM}) and rmsprop", _FRACTION)
     _add(updates, "weight_decay", "the penalty on large weights", _FRACTION, default=0.0)
     _add(updates, "schedule", "how the rate falls", choices=SCHEDULES, default="inverse-time")
-    _add(updates, "decay_steps", f"steps until the rate is halved, or is gamma times itself (default: {DECAY_STEPS})", _COUNT)
+    _add(
+        updates,
+        "decay_steps",
+        f"steps until the rate is halved, or is gamma times itself (default: {DECAY_STEPS})",
+        _COUNT,
+    )
     _add(updates, "gamma", f"for the step and exponential schedules (default: {GAMMA})", _POSITIVE)
     _add(updates, "clip_value", "limit each element of the gradient", _POSITIVE)
     _add(updates, "clip_tensor_norm", "limit the norm of each parameter's gradient", _POSITIVE)

@@ -68,7 +68,9 @@ def _by_position(file: TableFile, trained: Columns, wanted: list[int]) -> list[i
             return [place[i] for i in wanted]
     raise ValueError(
         f"{file.path} has {len(cells)} columns and no names to match them by, expected "
-        f"{len(every)} as in the training data" + f", or its {len(wanted)} in use" * (len(wanted) < len(every))
+        f"{len(every)} as in the training data"
+        + f", or its {len(wanted)} in use"
+        * (len(wanted) < len(every))
     )
 
 

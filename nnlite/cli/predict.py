@@ -21,6 +21,7 @@ from nnlite.data import DataLoader
 from nnlite.data.cells import is_number
 from nnlite.serialization import atomic_write
 from nnlite.train import Trainer
+from nnlite.train.callbacks.checkpoints import LAST
 
 
 def run(args: Namespace) -> None:
@@ -46,7 +47,7 @@ def run(args: Namespace) -> None:
 
 def _load(folder: Path) -> tuple[Preparation, nn.Module]:
     if not (folder / runs.MODEL).exists():
-        advice = ". Finish its run with nnlite train --resume" * (folder / runs.LAST).exists()
+        advice = ". Finish its run with nnlite train --resume" * (folder / LAST).exists()
         raise ValueError(f"{folder} has no {runs.MODEL}, expected a finished run's folder{advice}")
     preparation = Preparation.read(folder / runs.PREPARATION)
     model, weights = preparation.new_model(), nnlite.load(folder / runs.MODEL, map_location="cpu")
@@ -60,8 +61,10 @@ def _load(folder: Path) -> tuple[Preparation, nn.Module]:
 def _as_csv(preparation: Preparation, outputs: Tensor) -> str:
     text, classes = io.StringIO(), preparation.classes or []
     # Where a spreadsheet parts cells at semicolons or tabs, a formula could start after one.
-    quoting = csv.QUOTE_ALL if set("".join(classes)) & set(";\t\r") else csv.QUOTE_MINIMAL
-    writer = csv.writer(text, lineterminator="\n", quoting=quoting)
+    risky = set("".join(classes)) & set(";\t\r")
+    writer = csv.writer(
+        text, lineterminator="\n", quoting=csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL
+    )
     if classes:
         names, (chances, chosen) = list(map(_as_text, classes)), outputs.softmax(1).max(1)
         writer.writerow(["prediction", "probability"])

@@ -55,10 +55,23 @@ class Preparation:
             mean, scale = [0.0], [255.0]
         else:
             whole = x.ndim == 3 or (x.ndim == 2 and len(shape) == 3 and shape[1] > 1)
-            mean, scale = _moments(x.reshape(len(x), 1, -1) if whole else _grouped(x, channels_last))
+            mean, scale = _moments(
+                x.reshape(len(x), 1, -1) if whole else _grouped(x, channels_last)
+            )
         target = ([0.0], [1.0]) if classes else _moments(train.labels.reshape(-1, 1, 1))
         (target_mean,), (target_scale,) = target
-        return cls(model, stored, shape, channels_last, mean, scale, classes, target_mean, target_scale, train.columns)
+        return cls(
+            model,
+            stored,
+            shape,
+            channels_last,
+            mean,
+            scale,
+            classes,
+            target_mean,
+            target_scale,
+            train.columns,
+        )
 
     def new_model(self) -> nn.Module:
         return MODELS[self.model](self.shape, len(self.classes) if self.classes else 1)
@@ -76,7 +89,7 @@ class Preparation:
         grouped = _grouped(x.reshape(len(x), *expected), self.channels_last)
         exact = np.result_type(x.dtype, np.float32)
         mean, scale = (np.array(values, exact)[:, None] for values in (self.mean, self.scale))
-        result = np.subtract(grouped, mean, dtype=exact, order="C")
+        result: Array = np.subtract(grouped, mean, dtype=exact, order="C")
         result /= scale
         return result.astype(np.float32, copy=False).reshape(len(x), *self.shape)
 
@@ -100,7 +113,9 @@ class Preparation:
         try:
             fields = json.loads(path.read_bytes())
             if (version := fields["version"]) <= VERSION:
-                found = cls(**fields | {"columns": fields["columns"] and Columns(*fields["columns"])})
+                found = cls(
+                    **fields | {"columns": fields["columns"] and Columns(*fields["columns"])}
+                )
                 if found.model in MODELS:
                     return found
                 raise KeyError(found.model)

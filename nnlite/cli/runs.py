@@ -32,7 +32,9 @@ def check_folder(args: Namespace) -> None:
         raise ValueError(f"--out {args.out} is a file, expected a folder")
     if args.overwrite or (args.resume and (args.out / LAST).exists()):
         return
-    if found := [name for name in (_RESULTS if args.resume else _ALL) if (args.out / name).exists()]:
+    if found := [
+        name for name in (_RESULTS if args.resume else _ALL) if (args.out / name).exists()
+    ]:
         way = f"It has no {LAST} to resume from, so pass" if args.resume else "Pass --resume,"
         raise ValueError(
             f"{args.out} holds an earlier run's {found[0]}. {way} --overwrite or another --out"
@@ -91,7 +93,9 @@ def resumed_step(folder: Path, identity: Mapping[str, Any], steps: int) -> int:
     for name, value in identity["settings"].items():
         if (before := saved["settings"].get(name)) != value:
             then = f"without {flag(name)}" if before is None else f"with {flag(name)} {before}"
-            raise ValueError(f"{refusal} {then}, and now it is {'unset' if value is None else value}")
+            raise ValueError(
+                f"{refusal} {then}, and now it is {'unset' if value is None else value}"
+            )
     step: int = checkpoint["progress"]["step"]
     if step > steps:
         raise ValueError(f"{refusal} for {step:,} steps, and --epochs now gives only {steps:,}")

@@ -15,6 +15,7 @@ from nnlite.cli.messages import flag
 from nnlite.core.device import Array
 from nnlite.data import idx, named
 from nnlite.data.files import open_bytes
+from nnlite.data.labels import Task
 from nnlite.serialization import recognise
 
 #: The usual names of an .npz file's inputs and labels, in lower case.
@@ -96,12 +97,12 @@ def _read_arrays(source: str, kind: str, args: Namespace) -> tuple[Samples, Samp
     if kind == "npz":
         arrays = _read_npz(source, args)
         train, test = (_pair(source, arrays, split) for split in ("train", "test"))
-        if train is None and test is None:
+        if (first := train or test) is None:
             raise ValueError(
                 f"{source} has the arrays {list(arrays)}, expected x and y, "
                 "or x_train, y_train, x_test and y_test"
             )
-        return (train, test) if train else (test, None)  # type: ignore[return-value]
+        return first, test if train else None
     if kind == "folder":
         sets = data.read_idx_folder(source, max_bytes=args.max_bytes)
     else:
@@ -113,7 +114,7 @@ def _read_test(source: str, train: Samples, args: Namespace) -> Samples:
     if (kind := _kind(source)) != "table":
         first, second = _read_arrays(source, kind, args)
         return second or first
-    task = args.task or ("classify" if train.classes else "regress")
+    task: Task = args.task or ("classify" if train.classes else "regress")
     table = columns.read_matching(source, train.columns, args, task)
     assert table.labels is not None
     return Samples(source, table.features, table.labels, table.classes)
@@ -147,7 +148,9 @@ def _labelled(source: str, inputs: Array, labels: Any) -> Samples:
         )
     if labels.dtype.kind in "SU":
         names, places = np.unique(labels, return_inverse=True)
-        classes = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in names.tolist()]
+        classes = [
+            x.decode(errors="replace") if isinstance(x, bytes) else x for x in names.tolist()
+        ]
         return Samples(source, inputs, places, classes)
     return Samples(source, inputs, _checked(f"{source}, labels", labels)[:, 0])
 
@@ -156,7 +159,8 @@ def _checked(source: str, inputs: Array) -> Array:
     """Rows or images of finite numbers. A vector becomes rows of one."""
     if inputs.dtype.kind not in "biuf" or not 1 <= inputs.ndim <= 4 or inputs.size == 0:
         raise ValueError(
-            f"{source}: got {inputs.dtype} of shape {inputs.shape}, expected rows or images of numbers"
+            f"{source}: got {inputs.dtype} of shape {inputs.shape}, "
+            "expected rows or images of numbers"
         )
     if inputs.dtype.kind == "f" and not (finite := np.isfinite(inputs)).all():
         place = np.unravel_index(finite.argmin(), inputs.shape)

@@ -39,7 +39,10 @@ def run(args: Namespace) -> None:
     preparation, sets, fingerprint = _prepare(args)
     batches = DataLoader(sets[0], args.batch_size, shuffle=True, seed=args.seed, device=device)
     test = DataLoader(sets[1], TEST_BATCH, device=device)
-    settings = {"model": preparation.model, "task": "classify" if preparation.classes else "regress"}
+    settings = {
+        "model": preparation.model,
+        "task": "classify" if preparation.classes else "regress",
+    }
     settings |= {name: getattr(args, name) for name in _SETTINGS}
     if args.schedule in optimization.FITTED_SCHEDULES:
         settings["epochs"] = args.epochs
@@ -101,7 +104,8 @@ def _prepare(args: Namespace) -> tuple[Preparation, list[TensorDataset], str]:
             digest.update(np.ascontiguousarray(array).data)
     goal = f"{len(classes):,} classes" if classes else "a number to regress on"
     say(
-        f"{learn.source}: {len(sets[0]):,} samples of {'×'.join(map(str, preparation.stored_shape))} "
+        f"{learn.source}: "
+        f"{len(sets[0]):,} samples of {'×'.join(map(str, preparation.stored_shape))} "
         f"inputs and {goal}; {len(sets[1]):,} {origin} to test on"
     )
     return preparation, sets, digest.hexdigest()
@@ -122,10 +126,14 @@ def _results(preparation: Preparation, figures: Mapping[str, float]) -> dict[str
         results = {"test_accuracy": figures["val_accuracy"]}
     else:
         results = {"test_r2": figures["val_r2"], "test_mse": loss * preparation.target_scale**2}
-    return {name: x if math.isfinite(x) else None for name, x in {**results, "test_loss": loss}.items()}
+    return {
+        name: x if math.isfinite(x) else None for name, x in {**results, "test_loss": loss}.items()
+    }
 
 
-def _plot(folder: Path, trainer: train.Trainer, test: DataLoader[Any], classes: list[str] | None) -> None:
+def _plot(
+    folder: Path, trainer: train.Trainer, test: DataLoader[Any], classes: list[str] | None
+) -> None:
     train.plot_curves(folder, folder / runs.CURVES)
     if classes:
         matrix = train.confusion_matrix(trainer.predict(test), test.dataset.tensors[1])

@@ -71,7 +71,7 @@ class TextFile:
         has_utf8, undecoded_line, unfinished = False, 0, 0
         with self.open(errors="surrogateescape" if guessed else "strict") as text:
             while block := text.read(BLOCK):
-                check_size(f"{path} unpacks to", text.buffer.tell(), max_bytes)
+                check_size(f"{path} unpacks to", cast(IO[bytes], text.buffer).tell(), max_bytes)
                 first_end = block.find("\n")
                 if unfinished + (len(block) if first_end < 0 else first_end) > LONGEST_LINE:
                     raise ValueError(

@@ -77,7 +77,7 @@ class RowParser:
             return 0
 
         unused = set(range(self.layout.width)).difference(self.features)
-        converters: dict[int, Callable[[str], Any]] = dict.fromkeys(unused, len)
+        converters: dict[int | str, Callable[[str], Any]] = dict.fromkeys(unused, len)
         if self.label is not None:
             converters[self.label] = keep_label
         try:
@@ -141,7 +141,9 @@ class RowParser:
         for row in rows[len(fitting) :][:1]:
             count = max(row.filled, min(len(row.cells), width))
             got = f"a row of {count} cells" if count > 1 else f"only {row.cells[0][:40]!r}"
-            raise CellError(Cell(row.line, min(count, width), ""), f"got {got}, expected {width} cells")
+            raise CellError(
+                Cell(row.line, min(count, width), ""), f"got {got}, expected {width} cells"
+            )
         labels = [] if self.label is None else [row.cells[self.label] for row in rows]
         return Block(values, [row.line for row in rows], labels)
 
