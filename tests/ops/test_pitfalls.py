@@ -1,0 +1,194 @@
+"""Faults that other engines have shipped, with the right values, on and off the kernels."""
+
+import math
+
+import numpy as np
+import pytest
+
+import nnlite
+import nnlite.nn.functional as F
+from nnlite import inf, nan, ones, tensor
+from tests.ops.checks import kernels
+
+
+@pytest.fixture(autouse=True, params=[False, True], ids=["definition", "kernel"])
+def back_end(request):
+    with kernels(request.param):
+        yield
+
+
+def run(function, *values):
+    """The result, and the gradient of its sum for each input, as lists."""
+    leaves = [tensor(x, dtype=nnlite.float32, requires_grad=True) for x in values]
+    result = function(*leaves)
+    result.sum().backward()
+    return result.tolist(), *(x.grad.tolist() for x in leaves)
+
+
+def test_broadcasting_is_undone():
+    _, a, b = run(nnlite.mul, [[1], [2], [3]], [[10, 20]])
+    assert (a, b) == ([[30], [30], [30]], [[6, 6]])
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda x, i: x[i.tolist()],
+        lambda x, i: x[i - 3],
+        lambda x, i: x.gather(0, i),
+        lambda x, i: x.index_select(0, i),
+        lambda x, i: F.embedding(i, x[:, None]),
+    ],
+)
+def test_repeated_indices_add_up(pick):
+    assert run(lambda x: pick(x, tensor([2, 2, 0, 2])), [5, 6, 7])[1] == [1, 0, 3]
+
+
+def test_of_repeated_writes_only_the_last_gets_a_gradient():
+    index = tensor([1, 1, 0])
+    found = run(lambda x, src: x.scatter(0, index, src), [1, 2, 3], [4, 5, 6])
+    assert found == ([6, 5, 3], [0, 0, 1], [0, 1, 1])
+
+
+def test_the_first_of_tied_cells_gets_the_gradient():
+    assert run(lambda x: F.max_pool2d(x[None], 2), [[0, 0], [0, 0]])[1] == [[1, 0], [0, 0]]
+
+
+def test_bce_with_logits_at_its_kink_and_far_out():
+    def loss(x):
+        return F.binary_cross_entropy_with_logits(x, tensor([1.0, 0]), reduction="sum")
+
+    value, gradient = run(loss, [0, -200])
+    assert value == pytest.approx(math.log(2)) and gradient == [-0.5, 0]
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "gradient"),
+    [
+        (nnlite.norm, [0, 0], [0, 0]),
+        (nnlite.std, [3, 3], [0, 0]),
+        (nnlite.prod, [0, 2, 3], [6, 0, 0]),
+        (lambda x: x**0, [0], [0]),
+        (lambda x: 0**x, [2], [0]),
+        (nnlite.sigmoid, [-200, 200], [0, 0]),
+        (nnlite.tanh, [-200, 200], [0, 0]),
+        (nnlite.logsumexp, [1e4, -inf], [1, 0]),
+    ],
+)
+def test_gradients_at_singular_points(function, x, gradient):
+    assert run(function, x)[1] == pytest.approx(gradient, abs=1e-30)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x: F.cross_entropy(x, tensor([0])),
+        lambda x: F.cross_entropy(x, tensor([[1.0, 0, 0]])),
+        lambda x: F.nll_loss(x.log_softmax(1), tensor([0])),
+        lambda x: -x.softmax(1)[0, 0].log(),
+    ],
+)
+def test_logits_may_be_masked_with_minus_infinity(loss):
+    value, (gradient,) = run(loss, [[2, -inf, 2]])
+    assert value == pytest.approx(math.log(2)) and gradient == pytest.approx([-0.5, 0, 0.5])
+
+
+@pytest.mark.parametrize("loss", [F.cross_entropy, F.nll_loss])
+def test_a_batch_of_ignored_labels_has_loss_and_gradient_zero(loss):
+    assert run(lambda x: loss(x, tensor([-100])), [[1, -inf]]) == (0, [[0, 0]])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x / np.sqrt(2),
+        lambda x: np.sqrt(2) * x,
+        lambda x: np.ones(2) - x,
+        lambda x: np.ones((2, 2)) @ x,
+        lambda x: x * np.arange(2),
+        lambda x: x ** np.float64(2),
+        lambda x: x.add(x, alpha=np.float64(2)),
+        lambda x: x.clamp(np.float64(0), np.float64(1)),
+        lambda x: x.norm(np.float64(3)),
+        lambda x: F.leaky_relu(x, np.float64(0.1)),
+        lambda x: F.dropout(x, np.float64(0.1)),
+        lambda x: F.mse_loss(x, np.zeros(2)),
+    ],
+)
+def test_numpy_float64_does_not_widen_float32(function):
+    x = ones(2, requires_grad=True)
+    y = function(x)
+    y.sum().backward()
+    assert (y.dtype, x.grad.dtype) == (nnlite.float32, nnlite.float32)
+
+
+def test_a_number_keeps_its_digits_in_float64():
+    x = ones(1, dtype=nnlite.float64)
+    for y in x * 0.1, x.clamp(max=0.1), x.masked_fill(x > 0, 0.1), x.clone().fill_(0.1):
+        assert y.item() == 0.1
+
+
+def test_long_sums_keep_their_small_terms():
+    tenths = nnlite.full((500_000, 2), 0.1)
+    for total in tenths.sum(0)[0], tenths.T.sum(1)[0], tenths[:, 0].cumsum(0)[-1], tenths.sum() / 2:
+        assert total.item() == pytest.approx(50_000, rel=1e-6)
+    assert ones(100_000, dtype=nnlite.float16).mean().item() == 1
+    assert (tensor([1.0, 2, 3]) + 1e6).var().item() == 1
+
+
+def test_cells_that_no_window_reaches_get_a_gradient_of_zero():
+    _, gradient = run(lambda x: F.conv2d(x[None], ones(1, 1, 2, 2), stride=2), np.ones((5, 5)))
+    assert gradient == [[1, 1, 1, 1, 0]] * 4 + [[0] * 5]
+
+
+def test_max_pool_keeps_nan_and_minus_infinity_inside_their_window():
+    def pool(x):
+        return F.max_pool2d(x[None], 2)[0, 0]
+
+    values, gradient = run(pool, [[2, nan, -inf, -inf], [9, 1, -inf, -inf]])
+    np.testing.assert_equal(values, [nan, -inf])
+    assert gradient == [[0, 1, 1, 0], [0, 0, 0, 0]]
+    assert run(lambda x: F.max_pool2d(x, 2, padding=1), [[[-inf]]]) == ([[[-inf]]], [[[1]]])
+
+
+def test_a_loss_does_not_broadcast():
+    with pytest.raises(ValueError, match=r"mse_loss: .*\(5, 1\).*\(5,\)"):
+        F.mse_loss(ones(5, 1), ones(5))
+
+
+@pytest.mark.parametrize("index", [3, -1])
+@pytest.mark.parametrize(
+    "look_up",
+    [F.cross_entropy, F.nll_loss, lambda table, i: F.embedding(i, table)],
+)
+def test_an_index_out_of_range_is_an_error(look_up, index):
+    with pytest.raises(IndexError, match=f"{index} is out of range, expected 0 to 2"):
+        look_up(ones(3, 3), tensor([0, index, 0]))
+
+
+@pytest.mark.parametrize("tall", [False, True])
+@pytest.mark.parametrize(
+    ("n", "k", "s", "out", "padding"),
+    [
+        (7, 2, 2, 4, (0, 1)),
+        (28, 3, 2, 14, (0, 1)),
+        (7, 3, 2, 4, (1, 1)),
+        (5, 4, 1, 5, (1, 2)),
+        (6, 1, 2, 3, (0, 0)),
+    ],
+)
+def test_same_padding_is_tensorflows(n, k, s, out, padding, tall):
+    def laid(size):
+        return (size, 1) if tall else (1, size)
+
+    line, taps = -1.0 - np.arange(n), 1.0 + np.arange(k)
+    image, weight = (tensor(x).float().reshape(1, 1, *laid(len(x))) for x in (line, taps))
+    zeros, lows = (
+        np.lib.stride_tricks.sliding_window_view(np.pad(line, padding, constant_values=x), k)[::s]
+        for x in (0, -inf)
+    )
+    convolved = F.conv2d(image, weight, stride=s, padding="same")
+    pooled = F.max_pool2d(image, laid(k), s, padding="same")
+    assert convolved.shape == pooled.shape == (1, 1, *laid(out))
+    assert convolved.flatten().tolist() == pytest.approx(zeros @ taps)
+    assert pooled.flatten().tolist() == lows.max(1).tolist()
