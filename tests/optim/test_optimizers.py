@@ -102,7 +102,9 @@ def test_every_combination_of_options_is_the_same_on_the_kernels(name):
         with kernels(True):
             fast = trained(name, options, dtype=np.float32)
         with kernels(False):
-            np.testing.assert_allclose(fast, trained(name, options), 2e-5, 2e-6, err_msg=str(options))
+            np.testing.assert_allclose(
+                fast, trained(name, options), 2e-5, 2e-6, err_msg=str(options)
+            )
 
 
 def follow(rule, optimizer, weight):
@@ -288,7 +290,10 @@ def test_bad_options_and_parameters_are_refused_by_name(name):
     bad += [("rho", 1.5), ("betas", (0.9, 1.0)), ("betas", (-0.1, 0.9)), ("betas", 0.9)]
     for key, value in bad:
         if key in OPTIONS[name]:
-            for params, options in (weights(), {key: value}), ([{"params": weights(), key: value}], {}):
+            for params, options in (
+                (weights(), {key: value}),
+                ([{"params": weights(), key: value}], {}),
+            ):
                 with pytest.raises((ValueError, TypeError), match=f"{name}: got {key}="):
                     make(params, **options)
     weight = weights()[0]
