@@ -2,12 +2,15 @@
 
     python examples/custom_op.py
 
-The op is Swish with a learned steepness: y = x·σ(β·x), with one β for each feature.
+The op is Swish with a learned steepness: y = x·σ(β·x), with one β for each feature. The checks on
+many shapes need Hypothesis: pip install hypothesis
 """
+
+from hypothesis import strategies as st
 
 import nnlite
 from nnlite.autograd import Function
-from nnlite.testing import check_function, gradcheck
+from nnlite.testing import check_function, gradcheck, strategies
 
 
 class BuggySwish(Function):
@@ -35,6 +38,12 @@ class Swish(BuggySwish):
         return grad * (s + beta * bend), grad * x * bend
 
 
+@st.composite
+def batches(draw):
+    rows, features = draw(strategies.shapes(min_dims=2, max_dims=2, max_side=8))
+    return draw(strategies.tensors((rows, features))), draw(strategies.tensors((features,)))
+
+
 def main():
     nnlite.manual_seed(0)
     x, beta = nnlite.randn(8, 3), nnlite.rand(3)
@@ -47,11 +56,11 @@ def main():
 
     print("\n2. The same op on many shapes, shrunk to the smallest that fails:")
     try:
-        check_function(BuggySwish)
+        check_function(BuggySwish, batches())
     except AssertionError as error:
         print(error)
 
-    print("\n3. The fixed op, with second derivatives:")
+    print("\n3. The fixed op, with second derivatives, and any shapes that broadcast:")
     print("gradcheck:", gradcheck(Swish, (x, beta), order=2))
     print("check_function:", check_function(Swish, order=2, max_examples=20))
 

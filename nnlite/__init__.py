@@ -9,7 +9,7 @@ from math import inf, nan, pi
 
 from numpy import dtype
 
-from nnlite import autograd, cuda, nn, optim
+from nnlite import autograd, cuda, linalg, nn, optim
 from nnlite.core.device import Device as device
 from nnlite.core.dtypes import bool_ as bool
 from nnlite.core.dtypes import (
@@ -39,6 +39,8 @@ from nnlite.ops.arithmetic import (
     addcdiv,
     addcmul,
     clamp,
+    clamp_max,
+    clamp_min,
     div,
     floor_divide,
     lerp,
@@ -125,18 +127,22 @@ from nnlite.ops.indexing import (
     diagonal,
     gather,
     index_select,
+    masked_select,
+    narrow,
     repeat_interleave,
     roll,
     scatter,
     scatter_add,
 )
-from nnlite.ops.joining import cat, chunk, split, stack, unbind
+from nnlite.ops.joining import cat, chunk, hstack, meshgrid, split, stack, unbind, vstack
+from nnlite.ops.limits import finfo, iinfo
 from nnlite.ops.operands import is_tensor
 from nnlite.ops.products import bmm, dot, matmul, mm, outer
-from nnlite.ops.ranking import amax, amin, argmax, argmin, argsort, max, min, sort, topk
+from nnlite.ops.ranking import amax, amin, argmax, argmin, argsort, max, median, min, sort, topk
 from nnlite.ops.reductions import all, any, cumsum, logsumexp, mean, norm, prod, std, sum, var
 from nnlite.ops.sampling import (
     bernoulli,
+    get_rng_state,
     multinomial,
     normal,
     rand,
@@ -145,12 +151,14 @@ from nnlite.ops.sampling import (
     randn,
     randn_like,
     randperm,
+    set_rng_state,
 )
 from nnlite.ops.shapes import (
     clone,
     flatten,
     flip,
     movedim,
+    numel,
     permute,
     reshape,
     squeeze,
@@ -215,6 +223,8 @@ __all__ = [
     "ceil",
     "chunk",
     "clamp",
+    "clamp_max",
+    "clamp_min",
     "clip",
     "clone",
     "concat",
@@ -240,6 +250,7 @@ __all__ = [
     "exp",
     "expm1",
     "eye",
+    "finfo",
     "flatten",
     "flip",
     "float",
@@ -256,7 +267,10 @@ __all__ = [
     "ge",
     "get_default_dtype",
     "get_num_threads",
+    "get_rng_state",
     "gt",
+    "hstack",
+    "iinfo",
     "index_select",
     "inf",
     "inference_mode",
@@ -273,6 +287,7 @@ __all__ = [
     "isnan",
     "le",
     "lerp",
+    "linalg",
     "linspace",
     "load",
     "log",
@@ -289,10 +304,13 @@ __all__ = [
     "lt",
     "manual_seed",
     "masked_fill",
+    "masked_select",
     "matmul",
     "max",
     "maximum",
     "mean",
+    "median",
+    "meshgrid",
     "min",
     "minimum",
     "mm",
@@ -301,6 +319,7 @@ __all__ = [
     "multinomial",
     "nan",
     "nan_to_num",
+    "narrow",
     "ne",
     "neg",
     "nn",
@@ -308,6 +327,7 @@ __all__ = [
     "nonzero",
     "norm",
     "normal",
+    "numel",
     "ones",
     "ones_like",
     "optim",
@@ -336,6 +356,7 @@ __all__ = [
     "set_default_dtype",
     "set_grad_enabled",
     "set_num_threads",
+    "set_rng_state",
     "sigmoid",
     "sign",
     "sin",
@@ -367,6 +388,7 @@ __all__ = [
     "unsqueeze",
     "utils",
     "var",
+    "vstack",
     "where",
     "zeros",
     "zeros_like",

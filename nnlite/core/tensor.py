@@ -101,6 +101,8 @@ class Tensor:
     def numel(self) -> builtins.int:
         return self.array.size
 
+    nelement = numel
+
     def element_size(self) -> builtins.int:
         return self.array.itemsize
 
@@ -161,6 +163,12 @@ class Tensor:
     def detach(self) -> Tensor:
         """The same memory, off the tape."""
         return wrap(self.array, view_of=self)
+
+    def detach_(self) -> Self:
+        """Take this tensor itself off the tape."""
+        self.grad_fn, self._result_index, self._requires_grad = None, 0, False
+        self.retains_grad = False
+        return self
 
     @property
     def data(self) -> Tensor:
@@ -429,6 +437,8 @@ class Tensor:
     maximum = arithmetic.maximum
     minimum = arithmetic.minimum
     clamp = arithmetic.clamp
+    clamp_min = arithmetic.clamp_min
+    clamp_max = arithmetic.clamp_max
     lerp = arithmetic.lerp
     addcmul = arithmetic.addcmul
     addcdiv = arithmetic.addcdiv
@@ -505,6 +515,7 @@ class Tensor:
     sort = ranking.sort
     argsort = ranking.argsort
     topk = ranking.topk
+    median = ranking.median
 
     nonzero = counting.nonzero
     bincount = counting.bincount
@@ -531,6 +542,8 @@ class Tensor:
     chunk = joining.chunk
     unbind = joining.unbind
 
+    narrow = indexing.narrow
+    masked_select = indexing.masked_select
     gather = indexing.gather
     scatter = indexing.scatter
     scatter_add = indexing.scatter_add
@@ -547,6 +560,7 @@ class Tensor:
     outer = products.outer
 
     new_zeros = creation.new_zeros
+    new_empty = creation.new_zeros
     new_ones = creation.new_ones
     new_full = creation.new_full
     new_tensor = creation.new_tensor
@@ -572,6 +586,8 @@ class Tensor:
     neg_ = in_place.edit(arithmetic.neg)
     pow_ = in_place.edit(arithmetic.pow)
     clamp_ = in_place.edit(arithmetic.clamp)
+    clamp_min_ = in_place.edit(arithmetic.clamp_min)
+    clamp_max_ = in_place.edit(arithmetic.clamp_max)
     lerp_ = in_place.edit(arithmetic.lerp)
     addcmul_ = in_place.edit(arithmetic.addcmul)
     addcdiv_ = in_place.edit(arithmetic.addcdiv)
@@ -587,6 +603,8 @@ class Tensor:
     triu_ = in_place.edit(shapes.triu)
     scatter_ = in_place.edit(indexing.scatter)
     scatter_add_ = in_place.edit(indexing.scatter_add)
+    squeeze_ = in_place.reshaping(shapes.squeeze)
+    unsqueeze_ = in_place.reshaping(shapes.unsqueeze)
 
 
 def _is_operand(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
@@ -105,8 +105,14 @@ def pow(x: Operand, /, exponent: Operand) -> Tensor:
     )
 
 
-def where(condition: TensorLike, x: Operand, other: Operand, /) -> Tensor:
-    """x where the condition holds, and `other` elsewhere."""
+@overload
+def where(condition: TensorLike, /) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: TensorLike, x: Operand, other: Operand, /) -> Tensor: ...
+def where(condition: TensorLike, x: Any = None, other: Any = None, /) -> Any:
+    """x where the condition holds, and `other` elsewhere. Alone, the positions where it holds."""
+    if x is None and other is None:
+        return read("where", condition).nonzero(as_tuple=True)
     a, b = promoted("where", x, other)
     if (mask := read("where", condition)).dtype.kind != "b":
         raise TypeError(f"where: got a condition of dtype {mask.dtype}, expected bool")
@@ -159,6 +165,17 @@ def clamp(x: Operand, /, min: Operand | None = None, max: Operand | None = None)
         x, max = pair("clamp", x, max)
         x = where((x > max) | max.isnan(), max, x)
     return read("clamp", x)
+
+
+def clamp_min(x: Operand, /, min: Operand) -> Tensor:
+    """`clamp` from below."""
+    return clamp(*pair("clamp_min", x, min))
+
+
+def clamp_max(x: Operand, /, max: Operand) -> Tensor:
+    """`clamp` from above."""
+    x, max = pair("clamp_max", x, max)
+    return clamp(x, max=max)
 
 
 def lerp(x: Operand, /, end: Operand, weight: Operand) -> Tensor:

@@ -27,12 +27,16 @@ def on_tape(*values: object) -> bool:
     return mode.recording and any(is_tensor(x) and x.requires_grad for x in values)
 
 
-def _check_editable(op: str, x: Tensor, others: tuple[object, ...], instead: str) -> None:
-    if on_tape(x, *others):
+def _refuse_on_tape(op: str, values: tuple[object, ...], instead: str) -> None:
+    if on_tape(*values):
         raise RuntimeError(
             f"{op}: cannot edit in place when a tensor needs a gradient. {instead} "
             "To change weights or store results, edit under `with nnlite.no_grad():`"
         )
+
+
+def _check_editable(op: str, x: Tensor, others: tuple[object, ...], instead: str) -> None:
+    _refuse_on_tape(op, (x, *others), instead)
     if isinstance(x.array, np.ndarray) and not x.array.flags.writeable:
         raise RuntimeError(f"{op}: got an expanded or read-only tensor. Edit a clone() of it")
 
@@ -98,6 +102,21 @@ def edit(
         if result.shape != x.shape:
             raise ValueError(f"{name}_: got a result of shape {result.shape}, expected {x.shape}")
         return _store(f"{name}_", x, x.array, ..., x.shape, result)
+
+    method.__name__, method.__doc__ = f"{name}_", f"`{name}`, in place."
+    return method
+
+
+def reshaping(
+    op: Callable[Concatenate[Any, Options], Tensor],
+) -> Callable[Concatenate[Tensor, Options], Tensor]:
+    """The in-place form of a view: x takes the view's shape, and its values stay as they are."""
+    name = op.__name__
+
+    def method(x: Tensor, /, *args: Options.args, **kwargs: Options.kwargs) -> Tensor:
+        _refuse_on_tape(f"{name}_", (x,), f"Write `x = x.{name}(...)` to stay on the tape.")
+        x.array = op(x, *args, **kwargs).array
+        return x
 
     method.__name__, method.__doc__ = f"{name}_", f"`{name}`, in place."
     return method

@@ -129,6 +129,28 @@ def _axes_used(item: Any) -> int:
     return int(item.ndim) if is_array(item) and item.dtype.kind == "b" else 1
 
 
+def narrow(x: TensorLike, /, dim: int, start: int, length: int) -> Tensor:
+    """A view of `length` slices along `dim`, from `start` on."""
+    x = read("narrow", x)
+    dim = axis("narrow", dim, x.ndim)
+    first = start + x.shape[dim] if x.ndim and start < 0 else start
+    if x.ndim == 0 or not 0 <= first <= first + length <= x.shape[dim]:
+        raise IndexError(
+            f"narrow: got start {start} and length {length}, "
+            f"expected a range within dim {dim} of shape {x.shape}"
+        )
+    return _slice(x, (_ALL,) * dim + (slice(first, first + length),))
+
+
+def masked_select(x: TensorLike, /, mask: TensorLike) -> Tensor:
+    """A vector of the elements where the mask is True. The two broadcast."""
+    x, mask = read("masked_select", x), read("masked_select", mask)
+    if mask.dtype.kind != "b":
+        raise TypeError(f"masked_select: got a mask of dtype {mask.dtype}, expected bool")
+    shape = broadcast_shape("masked_select", x.shape, mask.shape)
+    return x.expand(shape)[mask.expand(shape)]
+
+
 def index_select(x: TensorLike, /, dim: int, index: TensorLike) -> Tensor:
     """The slices along `dim` that a vector of indices lists."""
     x, index = read("index_select", x), integers("index_select", "index", index)

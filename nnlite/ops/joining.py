@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,15 +22,15 @@ def cat(tensors: Sequence[TensorLike], dim: int = 0, *, axis: int | None = None)
     return _cat(_several("cat", tensors), dim if axis is None else axis)
 
 
-def _cat(parts: list[Tensor], dim: int) -> Tensor:
+def _cat(parts: list[Tensor], dim: int, op: str = "cat") -> Tensor:
     # An empty vector joins with anything, so that a result can grow from `tensor([])`.
     parts = [x for x in parts if x.shape != (0,)] or parts
-    dim = axis("cat", dim, parts[0].ndim)
+    dim = axis(op, dim, parts[0].ndim)
     others = {(x.ndim, x.shape[:dim], x.shape[dim + 1 :]) for x in parts}
     if len(others) > 1 or parts[0].ndim == 0:
         shapes = list(dict.fromkeys(x.shape for x in parts))
         raise ValueError(
-            f"cat: got shapes {shapes}, expected a dim {dim} and all other sizes equal"
+            f"{op}: got shapes {shapes}, expected a dim {dim} and all other sizes equal"
         )
     result = wrap(np.concatenate([x.array for x in parts], dim))
     if mode.recording and any(x.requires_grad for x in parts):
@@ -49,6 +49,35 @@ def _stack(parts: list[Tensor], dim: int) -> Tensor:
         raise ValueError(f"stack: got shapes {list(shapes)}, expected one shape")
     dim = axis("stack", dim, parts[0].ndim + 1)
     return _cat([x.unsqueeze(dim) for x in parts], dim)
+
+
+def hstack(tensors: Sequence[TensorLike]) -> Tensor:
+    """Join vectors end to end, or matrices side by side."""
+    parts = [x if x.ndim else x[None] for x in _several("hstack", tensors)]
+    return _cat(parts, 0 if parts[0].ndim == 1 else 1, "hstack")
+
+
+def vstack(tensors: Sequence[TensorLike]) -> Tensor:
+    """Join matrices one below the other. A vector counts as a row."""
+    parts = [x if x.ndim > 1 else x.reshape(1, x.numel()) for x in _several("vstack", tensors)]
+    return _cat(parts, 0, "vstack")
+
+
+def meshgrid(*tensors: Any, indexing: str | None = "ij") -> tuple[Tensor, ...]:
+    """Each vector stretched over the grid of all of them. "xy" swaps the first two axes."""
+    listed = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], Sequence) else tensors
+    vectors = _several("meshgrid", listed)
+    if indexing not in ("ij", "xy", None) or any(x.ndim > 1 for x in vectors):
+        raise ValueError(
+            f"meshgrid: got shapes {[x.shape for x in vectors]} and indexing={indexing!r}, "
+            "expected vectors and 'ij' or 'xy'"
+        )
+    shape = [x.numel() for x in vectors]
+    grids = [
+        x.reshape(shape[i], *[1] * (len(shape) - i - 1)).expand(shape)
+        for i, x in enumerate(vectors)
+    ]
+    return tuple(x.transpose(0, 1) if indexing == "xy" and x.ndim > 1 else x for x in grids)
 
 
 def split(

@@ -151,6 +151,27 @@ def topk(
     return Ranked(take_along(x, dim, order), wrap(order))
 
 
+@overload
+def median(x: TensorLike, /) -> Tensor: ...
+@overload
+def median(x: TensorLike, /, dim: int, keepdim: bool = False) -> Ranked: ...
+def median(x: TensorLike, /, dim: int | None = None, keepdim: bool = False) -> Tensor | Ranked:
+    """The middle element, or the lower of two; with `dim`, values and their indices."""
+    x = read("median", x)
+    if dim is None:
+        if x.numel() == 0 or (x.is_floating_point() and x.isnan().any()):
+            return x.sum() * np.nan
+        # Ties share the gradient equally, as they do in `amax`.
+        return x[x == median(x.detach().flatten(), 0).values].amax()
+    dims, _ = _nonempty("median", x, dim, keepdim, {})
+    if x.ndim == 0:
+        return sort(x)
+    indices = argsort(x, dim).narrow(dim, (x.shape[dim] - 1) // 2, 1)
+    indices = where(x.isnan().any(dim, True), x.isnan().argmax(dim, True), indices)
+    values = take_along(x, dims[0], indices.array)
+    return Ranked(values, indices) if keepdim else Ranked(values.squeeze(dim), indices.squeeze(dim))
+
+
 def _order(x: Tensor, dim: int, descending: bool) -> Array:
     array = np.atleast_1d(x.array)
     if descending:

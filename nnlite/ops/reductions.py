@@ -68,12 +68,9 @@ def sum(
     x = _summable("sum", x, dtype)
     dims, keepdim = reduction("sum", x, dim, keepdim, names)
     shape, kept = x.shape, kept_shape(x, dims)
-    # NumPy adds row after row with growing error unless the axis is the last: use more digits.
-    wide = (
-        np.float64
-        if x.is_floating_point() and dims != tuple(range(x.ndim - len(dims), x.ndim))
-        else x.dtype
-    )
+    # NumPy adds in pairs only along memory. Across it the error grows, so use more digits.
+    along_memory = x.is_contiguous() and dims == tuple(range(x.ndim - len(dims), x.ndim))
+    wide = np.float64 if x.is_floating_point() and not along_memory else x.dtype
     value = x.array.sum(dims, wide, keepdims=keepdim).astype(x.dtype, copy=False)
     return record("sum", value, (x, lambda g: g.reshape(kept).expand(shape)))
 
@@ -193,12 +190,18 @@ def norm(
     **names: Unpack[NumpyNames],
 ) -> Tensor:
     """(Σ|x|ᵖ)^(1/p), with p = 2 by default. Its gradient at zero is zero."""
-    x = _floats("norm", read("norm", x))
-    dims, keepdim = reduction("norm", x, dim, keepdim, names)
+    return norm_for("norm", x, p, dim, keepdim, names)
+
+
+def norm_for(
+    op: str, x: TensorLike, p: float | str, dim: Dims | None, keepdim: bool, names: NumpyNames
+) -> Tensor:
+    x = _floats(op, read(op, x))
+    dims, keepdim = reduction(op, x, dim, keepdim, names)
     if p in ("fro", 2):
         return _root(sum(x.square(), dims, keepdim), 2)
     if isinstance(p, str):
-        raise ValueError(f"norm: got p={p!r}, expected a number or 'fro'")
+        raise ValueError(f"{op}: got p={p!r}, expected a number or 'fro'")
     if math.isinf(p):
         return x.abs().amax(dims, keepdim) if p > 0 else x.abs().amin(dims, keepdim)
     if p == 0:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -9,13 +10,23 @@ import numpy as np
 from nnlite.core import dtypes
 from nnlite.core.device import Array
 from nnlite.core.dtypes import DType
-from nnlite.core.random import Generator, next_stream
+from nnlite.core.random import Generator, default_generator, next_stream
 from nnlite.ops.creation import Options, dtype_from, finish, like, shape_from
 from nnlite.ops.operands import Dims, Operand, TensorLike, broadcast_shape, floating, promoted
 from nnlite.ops.recording import quiet
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
+
+
+def get_rng_state() -> tuple[int, int]:
+    """The state of the default generator: its seed, and the number of draws so far."""
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Sequence[int]) -> None:
+    """Continue from what `get_rng_state` returned."""
+    default_generator.set_state(new_state)
 
 
 def _float_dtype(op: str, options: Options) -> DType:

@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
+def numel(x: TensorLike, /) -> int:
+    """The number of elements."""
+    return read("numel", x).array.size
+
+
 def clone(x: TensorLike, /) -> Tensor:
     """A copy that stays on the tape."""
     x = read("clone", x)

@@ -145,7 +145,7 @@ def derivatives(op, device="cpu"):
 def to_torch(torch, call):
     def convert(x, _):
         if nnlite.is_tensor(x):
-            return torch.tensor(x.detach().cpu().numpy(), requires_grad=x.requires_grad)
+            return torch.tensor(x.detach().cpu().numpy().copy(), requires_grad=x.requires_grad)
         return getattr(torch, x.name) if isinstance(x, np.dtype) else x
 
     return map_nested(convert, call)

@@ -8,20 +8,22 @@ from tests.ops.table import TABLE
 from tests.ops.test_in_place import EDITS
 from tests.ops.test_sampling import DISTRIBUTIONS
 
-#: What a tensor has besides ops. The tests of the tensor and the tape cover these.
-NOT_OPS = """shape ndim dtype device is_cuda xp size dim numel element_size is_floating_point
+#: What reads or sets a tensor's or the generator's state, and computes nothing.
+NOT_OPS = """shape ndim dtype device is_cuda xp size dim element_size is_floating_point
 is_contiguous requires_grad requires_grad_ is_leaf grad backward detach data register_hook
 retain_grad cpu cuda item tolist numpy __init__ __cuda_array_interface__
 __array__ __dlpack__ __dlpack_device__ __getstate__
-__hash__ __len__ __bool__ __float__ __int__ __index__ __format__ __repr__"""
+__hash__ __len__ __bool__ __float__ __int__ __index__ __format__ __repr__
+detach_ is_tensor get_rng_state set_rng_state"""
 
 
 def public_ops():
     for name in nnlite.__all__:
         home = getattr(vars(nnlite).get(name), "__module__", "")
-        if home.startswith("nnlite.ops") and name != "is_tensor":
+        if home.startswith("nnlite.ops") and name not in NOT_OPS.split():
             yield name
     yield from (f"nn.functional.{name}" for name in F.__all__)
+    yield from (f"linalg.{name}" for name in nnlite.linalg.__all__)
     for name, member in vars(nnlite.Tensor).items():
         private = name.startswith("_") and not name.endswith("__")
         is_code = inspect.isfunction(member) or isinstance(member, property)

@@ -11,6 +11,8 @@ from tests.ops.rows import Op, call, find
 from tests.ops.table import TABLE
 from tests.ops.table.indexing import index_for
 
+RESHAPING = ("squeeze", "unsqueeze")
+
 
 def fitting(op):
     """Draws from the row whose result has the shape of the first tensor, off the tape."""
@@ -22,7 +24,10 @@ def fitting(op):
                 result = checks.apply(op, f"Tensor.{op.name}", drawn)
             except checks.ERRORS:
                 continue
-            if result.shape == drawn.args[0].shape and can_hold(drawn.args[0].dtype, result.dtype):
+            x = drawn.args[0]
+            if (op.name in RESHAPING or result.shape == x.shape) and can_hold(
+                x.dtype, result.dtype
+            ):
                 return drawn
 
     return draw
@@ -83,7 +88,8 @@ def test_an_edit_reaches_views_counts_a_version_and_is_refused_on_a_weight(op):
         target = checks.strided(x)
         view, (version,) = target[...], target._version
         method(target, *args, **options)
-        assert view.equal(expected) and view._version[0] > version
+        assert target.equal(expected) and view.flatten().equal(expected.flatten())
+        assert view._version[0] > version or op.name[:-1] in RESHAPING
         if x.is_floating_point():
             weight = x.clone().requires_grad_()
             with pytest.raises(RuntimeError, match="no_grad"):
@@ -120,6 +126,15 @@ def test_an_edit_may_read_the_memory_that_it_writes():
     assert x.tolist() == [0, 0, 1, 2]
     x[1:] += x[:-1]
     assert x.tolist() == [0, 0, 1, 3]
+
+
+def test_detach_in_place_cuts_the_tape_only_for_later_ops():
+    x = nnlite.ones((), requires_grad=True)
+    state = 2 * x
+    before = 3 * state
+    assert state.detach_() is state and state.is_leaf and not state.requires_grad
+    (before + 5 * state).backward()
+    assert x.grad == 6
 
 
 def test_a_diagonal_can_be_edited():

@@ -116,6 +116,13 @@ def test_errors(op):
     checks.errors(op)
 
 
+def test_the_random_state_can_be_restored():
+    state, first = nnlite.get_rng_state(), nnlite.rand(3)
+    assert nnlite.get_rng_state() != state
+    nnlite.set_rng_state(state)
+    assert nnlite.rand(3).equal(first)
+
+
 def test_rounding_never_reaches_the_upper_limit():
     assert nnlite.rand(N, dtype=nnlite.float16).max() < 1
     assert zeros(N, dtype=nnlite.float16).uniform_(1, 2).max() < 2

@@ -1,5 +1,7 @@
 """New tensors and conversions."""
 
+from operator import attrgetter
+
 import numpy as np
 
 import nnlite
@@ -58,6 +60,23 @@ ROWS = [
     Op("empty_like", lambda d: call(d.tensor(), **typed(d)), oracle=zeros_for("empty_like")),
     Op("full_like", lambda d: call(d.tensor(), d.number(0, 2), **typed(d))),
     Op("new_zeros new_ones", lambda d: call(d.tensor(), d.shape(), **typed(d))),
+    Op(
+        "new_empty",
+        lambda d: call(d.tensor(), d.shape(), **typed(d)),
+        oracle=lambda torch, x, *args, **options: x.new_zeros(*args, **options),
+    ),
+    Op(
+        "finfo",
+        lambda d: call(*d.pick([], [d.pick(*DTYPES[4:])])),
+        [refuses(TypeError, "int64", nnlite.int64)],
+        run=lambda f, *args: attrgetter("min", "max", "eps", "tiny", "bits")(f(*args)),
+    ),
+    Op(
+        "iinfo",
+        lambda d: call(d.pick(*DTYPES[1:4])),
+        [refuses(TypeError, "float32", nnlite.float32)],
+        run=lambda f, dtype: attrgetter("min", "max", "bits")(f(dtype)),
+    ),
     Op("new_full", lambda d: call(d.tensor(), d.shape(), d.number(0, 2), **typed(d))),
     Op("new_tensor", lambda d: call(d.tensor(), data(d), **typed(d))),
     Op("eye", lambda d: call(*d.shape(1, 2), **typed(d)), [refuses(ValueError, "-1", -1)]),

@@ -120,6 +120,8 @@ ROWS = [
     Op("__pow__", power),
     Op("__rpow__", lambda d: call(d.tensor(None, 0, 3), d.number(0.5, 2))),
     Op("clamp clip", clamp, [refuses(ValueError, "no limits", ones(2))]),
+    Op("clamp_min clamp_max", binary(), MISFIT),
+    Op("nnlite.where", lambda d: call(d.tensor())),
     Op(
         "lerp",
         lambda d: ternary()(d.finite),

@@ -109,6 +109,11 @@ ROWS = [
             refuses(TypeError, "float32", MATRIX, 1, MATRIX),
         ],
     ),
+    Op(
+        "masked_select",
+        lambda d: call(d.tensor(d.within(shape := d.shape())), d.mask(d.within(shape))),
+        [refuses(TypeError, "float32", MATRIX, MATRIX)],
+    ),
     Op("scatter", scatter, PLACING),
     Op("scatter_add", scatter_add, PLACING),
     Op(

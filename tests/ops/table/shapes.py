@@ -70,6 +70,13 @@ def split(d):
     return call(x, d.pick(d.int(1, 4), [cut, x.shape[dim] - cut]), dim=dim)
 
 
+def narrow(d):
+    x = d.tensor(d.shape(1))
+    size = x.shape[dim := d.dim(x)]
+    start = d.int(-size, size)
+    return call(x, dim=dim, start=start, length=d.int(0, -start if start < 0 else size - start))
+
+
 def roll(d):
     x = d.tensor(d.shape(1))
     dims = d.dims(x)
@@ -89,7 +96,7 @@ def diagonal(d):
 
 
 ROWS = [
-    Op("clone contiguous T", lambda d: call(d.tensor())),
+    Op("clone contiguous T numel nelement", lambda d: call(d.tensor())),
     Op("reshape view", reshape, [refuses(ValueError, "(4, -1)", MATRIX, (4, -1))]),
     Op("reshape_as view_as", lambda d: call(x := d.tensor(), d.tensor(regrouped(d, x.shape)))),
     Op("flatten", flatten, [refuses(ValueError, "start_dim 1", MATRIX, 1, 0)]),
@@ -134,6 +141,19 @@ ROWS = [
         ],
     ),
     Op("stack", stack, [refuses(ValueError, "(2,), (3,)", [ones(2), ones(3)])]),
+    Op(
+        "hstack vstack",
+        lambda d: call(stack(d).args[0]),
+        [refuses(ValueError, "(2, 3), (1, 1)", [MATRIX, ones(1, 1)])],
+    ),
+    Op(
+        "meshgrid",
+        lambda d: call(
+            *(d.floats(d.shape(0, 1)) for _ in range(d.int(1, 3))), indexing=d.pick("ij", "xy")
+        ),
+        [refuses(ValueError, "(2, 3)", MATRIX), refuses(ValueError, "'z'", ones(2), indexing="z")],
+    ),
+    Op("narrow", narrow, [refuses(IndexError, "start 1 and length 2", MATRIX, 0, 1, 2)]),
     Op("split", split, [refuses(ValueError, "add up to 2", MATRIX, [1, 2])]),
     Op(
         "chunk",
