@@ -16,6 +16,8 @@ class LRScheduler:
     for: epochs, updates or samples.
     """
 
+    _last_lr: list[float]
+
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
         for i, group in enumerate(optimizer.param_groups):
@@ -51,13 +53,13 @@ class LRScheduler:
 
     def get_last_lr(self) -> list[float]:
         """The rates that this scheduler set last."""
-        return self._last_lr
+        return list(self._last_lr)
 
     def _rates(self) -> list[float]:
         return [group["lr"] for group in self.optimizer.param_groups]
 
     def _set(self, rates: Sequence[float]) -> None:
-        self._last_lr: list[float] = [float(rate) for rate in self._per_group("rates", rates)]
+        self._last_lr = [float(rate) for rate in rates]
         for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
             group["lr"] = rate
 

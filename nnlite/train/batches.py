@@ -32,8 +32,11 @@ def _first_length(part: Any) -> int | None:
     return None
 
 
-def beside(weight: Tensor, batch: Any) -> Any:
+def beside(weight: Tensor | None, batch: Any) -> Any:
     """The batch as tensors on a weight's device. A float array also takes the weight's dtype."""
+
+    if weight is None:
+        return map_tensors(as_tensor, batch)
 
     def place(x: TensorLike) -> Tensor:
         if isinstance(x, Tensor):

@@ -58,12 +58,12 @@ class _AtK(Metric):
         dim, labels, counted = _labels(self, self.dim, output, target, counted)
         scores = np.moveaxis(output, dim, -1)
         classes = array_module(device_of(scores)).arange(scores.shape[-1])
-        labels = labels[..., None]
-        own = np.take_along_axis(scores, np.clip(labels, 0, len(classes) - 1), -1)
+        known = np.clip(labels, 0, len(classes) - 1)
+        own = np.take_along_axis(scores, known[..., None], -1)
         # A tie goes to the lower class, as for argmax, so equal scores do not all come first.
-        behind = (scores < own) | ((scores == own) & (classes > labels))
+        behind = (scores < own) | ((scores == own) & (classes > known[..., None]))
         rank = len(classes) - behind.sum(-1)
-        found = (rank <= self.k) & ((labels >= 0) & (labels < len(classes)) & (own == own))[..., 0]
+        found = (rank <= self.k) & (labels == known) & ~np.isnan(own[..., 0])
         return counted_sum(found * self._credit(rank), counted)
 
 

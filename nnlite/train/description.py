@@ -1,7 +1,8 @@
-"""A run's settings and size, as plain JSON values for the logs."""
+"""A run's settings and size, as JSON for the logs."""
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
     from nnlite.train.trainer import Trainer
 
 
-def describe(trainer: Trainer) -> dict[str, Any]:
+def describe(trainer: Trainer) -> str:
     params, optimizer, scheduler = (
         list(trainer.model.parameters()),
         trainer.optimizer,
@@ -27,7 +28,8 @@ def describe(trainer: Trainer) -> dict[str, Any]:
         **vars(trainer._clipping),
         "hyperparameters": trainer.hyperparameters,
     }
-    return {name: _plain(value) for name, value in settings.items()}
+    text = json.dumps(_plain(settings), indent=2, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()  # A file name may hold stray bytes.
 
 
 def _plain(value: Any) -> Any:

@@ -38,30 +38,33 @@ class Loop:
                 trainer._emit("on_step")
             progress.epoch += epoch_ends
             self._read_clock()
-            if self.validation is not None and self.validation_alarm.is_due(progress):
-                self._validate()
+            validated = self._validate_if_due()
+            logged = self._log_epoch() if epoch_ends else None
+            if row := (logged if self.validation is None else validated):
+                self._check(row)
             if epoch_ends:
-                self._end_epoch()
+                trainer._running.clear()
+                trainer._schedule.passed("epoch")
             trainer._emit("on_settled")
         trainer._read_steps()
 
-    def _validate(self) -> None:
-        if not self._validated_now():
+    def _validate_if_due(self) -> Row | None:
+        if self.validation is None or not self.validation_alarm.is_due(self.progress):
+            return None
+        row = None
+        if not self._validated_now():  # Data with no length ends its epoch after its last step.
             row = self._row() | self._validation_figures()
             self.progress.validations.append(row)
             self.trainer._emit("on_validation", row)
-            self._check(row)
         self._read_clock()
         self.validation_alarm.reset(self.progress)
+        return row
 
-    def _end_epoch(self) -> None:
+    def _log_epoch(self) -> Row:
         row = self._row() | self._validated_now()
         self.progress.epochs.append(row)
         self.trainer._emit("on_epoch", row)
-        if self.validation is None:
-            self._check(row)
-        self.trainer._running.clear()
-        self.trainer._schedule.passed("epoch")
+        return row
 
     def _check(self, row: Row) -> None:
         self.trainer.monitor.check(row, self.progress.step)

@@ -11,7 +11,7 @@ import numpy as np
 from nnlite.core.device import Array, is_array, move
 from nnlite.core.tensor import Tensor
 from nnlite.ops.operands import colocated
-from nnlite.train.objective import Number, Outcome, Padding
+from nnlite.train.objective import Number, Objective, Outcome, Padding
 
 Sums: TypeAlias = list[Number]
 
@@ -44,11 +44,11 @@ class Metric:
 
     def __call__(self, output: Any, target: Any, padding: float | None = None) -> float:
         """The figure for a single batch, outside any Trainer."""
-        rule = Padding(-100, False) if padding is None else Padding(padding, True)
+        rule = Padding() if padding is None else Padding(padding, asked_for=True)
         return self._figure(self._measure_pair(output, target, rule))
 
-    def _measure(self, outcome: Outcome, padding: Padding) -> Sums:
-        return self._measure_pair(outcome.output, outcome.target, padding)
+    def _measure(self, outcome: Outcome, objective: Objective) -> Sums:
+        return self._measure_pair(outcome.output, outcome.target, objective.padding)
 
     def _measure_pair(self, output: Any, target: Any, padding: Padding) -> Sums:
         if callable(self.select):
@@ -62,7 +62,7 @@ class Metric:
                 "with select=, and from a custom forward return Result(loss, output, target)"
             )
         output, target = colocated(type(self).__name__, output, target)
-        return self.measure(output.array, target.array, padding.counted(target.array))
+        return self.measure(output.array, target.array, padding.counted(output, target.array))
 
     def _figure(self, sums: Sums) -> float:
         with np.errstate(all="ignore"):  # With nothing counted, the figure is NaN.
@@ -70,20 +70,24 @@ class Metric:
 
 
 class BatchMean(Metric):
-    """A plain function of the output and the target. Its values are weighted as the loss is."""
+    """A plain function of the output and the target. Each batch counts by its real targets."""
 
     def __init__(self, function: Callable[[Any, Any], Any]) -> None:
         super().__init__()
         self._function = function
         self.name = getattr(function, "__name__", type(function).__name__)
 
-    def _measure(self, outcome: Outcome, padding: Padding) -> Sums:
+    def _measure(self, outcome: Outcome, objective: Objective) -> Sums:
         mean = self._function(outcome.output, outcome.target)
         mean = mean.array if isinstance(mean, Tensor) else mean
         if getattr(mean, "shape", ()) != ():
             raise ValueError(f"metric {self.name}: got shape {mean.shape}, expected one number")
         mean = mean.astype(np.float64) if is_array(mean) else float(mean)
-        return [mean * outcome.weight, outcome.weight]
+        weight = objective.count(outcome)
+        # The mean over a batch of nothing but padding may well be NaN.
+        if is_array(weight):
+            return [np.where(weight == 0, 0, mean * weight), weight]
+        return [mean * weight if weight else 0.0, weight]
 
 
 def _is_values(x: object) -> bool:

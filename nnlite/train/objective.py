@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnlite.core.device import Array, device_of, move
+from nnlite.core.device import Array, device_of, is_array, move
 from nnlite.core.tensor import Tensor
 from nnlite.nn.module import Module
 from nnlite.ops.arithmetic import where
-from nnlite.ops.operands import read
+from nnlite.ops.operands import is_tensor, read
 from nnlite.ops.recording import wrap
 from nnlite.train.batches import batch_size
 
@@ -46,18 +46,17 @@ class Outcome:
 
 @dataclasses.dataclass(frozen=True)
 class Padding:
-    """The target value that counts for nothing. Float targets have none unless it was asked for."""
+    """The target value that counts for nothing. Unless it was asked for, only classes have one."""
 
-    value: float
-    in_floats: bool
+    value: float = -100
+    asked_for: bool = False
 
-    def counted(self, target: Array) -> Array | None:
+    def counted(self, output: Any, target: Array) -> Array | None:
         """Which targets are real. None means all of them."""
         kind = target.dtype.kind
-        possible = (
-            kind == "i" or (kind == "u" and self.value >= 0) or (kind == "f" and self.in_floats)
-        )
-        return target != self.value if possible else None
+        are_classes = kind in "iu" and getattr(output, "shape", None) != target.shape
+        possible = kind in "if" or (kind == "u" and self.value >= 0)
+        return target != self.value if possible and (self.asked_for or are_classes) else None
 
 
 class Objective:
@@ -76,8 +75,8 @@ class Objective:
         self._loss, self._forward = loss, forward
         ignored = self._option("ignore_index")
         self._classifies = ignored is not None
-        default = -100 if ignored is None else ignored
-        self.padding = Padding(default, False) if padding is None else Padding(padding, True)
+        default = Padding() if ignored is None else Padding(ignored)
+        self.padding = default if padding is None else Padding(padding, asked_for=True)
         #: Whether the loss is a sum over its batch, so that the batches' gradients simply add.
         self.sums = self._option("reduction") == "sum"
 
@@ -95,6 +94,8 @@ class Objective:
         result = (self._forward or self._supervised)(model, batch)
         if not isinstance(result, Result):
             result = Result(result)
+        if is_array(result.target):
+            result = dataclasses.replace(result, target=read("Result.target", result.target))
         loss, target = result.loss, result.target
         if not isinstance(loss, Tensor):
             raise TypeError(f"Trainer: got {type(loss).__name__} as the loss, expected a tensor")
@@ -107,7 +108,7 @@ class Objective:
                 raise ValueError(f"Result: got a weight of shape {weight.shape}, expected ()")
         elif not isinstance(target, Tensor):
             weight = batch_size(batch)
-        elif (shares := self._shares(target.array)) is not None:
+        elif (shares := self._shares(result)) is not None:
             weight = shares.sum()
         else:  # A row of class probabilities is one target.
             weight = target.numel() // (target.shape[1] if self._classifies else 1)
@@ -124,9 +125,10 @@ class Objective:
         output = model(*batch[:-1])
         return Result(self._loss(output, batch[-1]), output, batch[-1])
 
-    def _shares(self, target: Array) -> Array | None:
+    def _shares(self, result: Result) -> Array | None:
         """How much each target counts in a mean loss: 0 for padding, or its class's weight."""
-        counted = self.padding.counted(target)
+        target = result.target.array
+        counted = self.padding.counted(result.output, target)
         if counted is None or not self._classifies or target.dtype.kind == "f":
             return counted
         if (weights := self._option("weight")) is None:
@@ -142,17 +144,27 @@ class Objective:
             raise ValueError(
                 f"Result: got a weight and a loss of shape {losses.shape}, expected a single loss"
             )
-        if isinstance(target, Tensor) and target.shape == losses.shape:
-            shares = self._shares(target.array)
+        if isinstance(target, Tensor) and target.numel() == losses.numel():
+            shares = self._shares(result)
         within = tuple(range(1, losses.ndim))
         if shares is None:
             weight, mean = losses.numel(), losses.mean()
             each = losses.array.mean(within)
+        elif shares.shape != losses.shape:  # Flattened, in an order that only the loss knows.
+            weight, each = shares.sum(), losses.array
+            mean = losses.sum() / nonzero(weight)
         else:
             losses, weight = where(wrap(shares != 0), losses, 0), shares.sum()
             mean = losses.sum() / nonzero(weight)
             each = losses.array.sum(within) / nonzero(shares.sum(within))
         return Outcome(mean, weight, result.output, target, wrap(each))
+
+    def count(self, outcome: Outcome) -> Number:
+        """The batch's weight, without that of its classes."""
+        if not self._classifies or self._option("weight") is None or not is_tensor(outcome.target):
+            return outcome.weight
+        counted = self.padding.counted(outcome.output, outcome.target.array)
+        return outcome.weight if counted is None else counted.sum()
 
     def total(self, outcome: Outcome) -> Number:
         """The batch's loss as a sum, in float64."""

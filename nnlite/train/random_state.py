@@ -14,23 +14,27 @@ class RandomState:
     """A part of a checkpoint that stands for nnlite's, NumPy's and Python's generators."""
 
     def state_dict(self) -> dict[str, Any]:
+        version, words, spare_normal = random.getstate()
         return {
             "nnlite": default_generator.get_state(),
-            "numpy": _with_lists(np.random.get_state(legacy=False)),
-            "python": random.getstate(),
+            "numpy": _storable(np.random.get_state(legacy=False)),
+            "python": (version, np.array(words, np.int64), spare_normal),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        version, words, spare_normal = state["python"]
         default_generator.set_state(state["nnlite"])
         np.random.set_state(state["numpy"])
-        random.setstate(state["python"])
+        random.setstate((version, tuple(words.tolist()), spare_normal))
 
 
-def _with_lists(state: Any) -> Any:
-    """NumPy keeps its state in unsigned arrays, which no tensor can hold."""
+def _storable(state: Any) -> Any:
+    """NumPy keeps its state in wide unsigned arrays, which no tensor can hold."""
     if isinstance(state, dict):
-        return {key: _with_lists(value) for key, value in state.items()}
-    return state.tolist() if isinstance(state, np.ndarray) else state
+        return {key: _storable(value) for key, value in state.items()}
+    if isinstance(state, np.ndarray):
+        return state.astype(np.int64) if state.itemsize < 8 else state.tolist()
+    return state
 
 
 @contextlib.contextmanager

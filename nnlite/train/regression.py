@@ -56,7 +56,7 @@ class PSNR(Metric):
 
 
 class _Moments(Metric):
-    """Count, means and centred sums for each output, which is each place along `dim`.
+    """Count, means and centred sums for each output along `dim`, or with None, for all as one.
 
     Σy² − (Σy)²/n would cancel to nothing for targets far from 0, so batches are merged by the
     rule of Chan, Golub and LeVeque.
@@ -64,12 +64,12 @@ class _Moments(Metric):
 
     higher_is_better = True
 
-    def __init__(self, *, dim: int = 1, select: Any = None) -> None:
+    def __init__(self, *, dim: int | None = -1, select: Any = None) -> None:
         super().__init__(select=select)
         self.dim = dim
 
     def _columns(self, values: Array) -> Array:
-        if values.ndim < 2:
+        if values.ndim < 2 or self.dim is None:
             return values.reshape(-1, 1)
         return np.moveaxis(values, self.dim, -1).reshape(-1, values.shape[self.dim])
 
@@ -88,7 +88,7 @@ class _Moments(Metric):
         if total[0].shape != part[0].shape:
             raise ValueError(
                 f"{type(self).__name__}: got {len(total[0])} outputs and then {len(part[0])} on "
-                f"axis {self.dim}. Name the outputs' axis with dim="
+                f"axis {self.dim}. Name the outputs' axis with dim=, or pool them with dim=None"
             )
         n, _, _, xx, yy, xy, errors = super().merge(total, part)
         share = part[0] / nonzero(n)
@@ -103,8 +103,8 @@ class R2(_Moments):
     name = "r2"
 
     def value(self, *sums: Array) -> Number:
-        *_, yy, _, errors = sums
-        return _mean_where(yy != 0, 1 - errors / yy)
+        n, _, mean_y, _, yy, _, errors = sums
+        return _mean_where(_varies(n, mean_y, yy), 1 - errors / yy)
 
 
 class SquaredCorrelation(_Moments):
@@ -113,8 +113,14 @@ class SquaredCorrelation(_Moments):
     name = "squared_correlation"
 
     def value(self, *sums: Array) -> Number:
-        *_, xx, yy, xy, _ = sums
-        return _mean_where(yy != 0, np.where(xx == 0, 0, xy / xx * xy / yy))
+        n, mean_x, mean_y, xx, yy, xy, _ = sums
+        squares = np.where(_varies(n, mean_x, xx), xy / xx * xy / yy, 0)
+        return _mean_where(_varies(n, mean_y, yy), squares)
+
+
+def _varies(n: Array, mean: Array, centred_squares: Array) -> Number:
+    """Rounding in the mean gives even a constant a little spread. NaN must count as varying."""
+    return ~(centred_squares <= n * (1e-14 * mean) ** 2)
 
 
 def _mean_where(defined: Array, values: Array) -> Number:

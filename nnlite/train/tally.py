@@ -50,7 +50,7 @@ class Tally(Mapping[str, float]):
         self._merge("loss", [objective.total(outcome), outcome.weight])
         with no_grad():
             for name, metric in self._metrics.items():
-                self._merge(name, metric._measure(outcome, objective.padding))
+                self._merge(name, metric._measure(outcome, objective))
 
     def add_all(self, other: Self) -> None:
         """Count the batches of another tally."""

@@ -98,7 +98,8 @@ class Trainer:
         self._schedule = Schedule(scheduler, schedule_by, optimizer, self.monitor)
         self._save_every = require_every("Trainer", "save_every", save_every)
         self._count_samples, self._verbose = count_samples, verbose
-        self._a_weight = next(iter([*model.parameters(), *model.buffers()]), None)
+        tensors: list[Tensor] = [*model.parameters(), *model.buffers()]
+        self._a_weight = next(filter(Tensor.is_floating_point, tensors), None)
         self._feed = Feed(self.progress)
         self._running = Tally(self.metrics)
         self._step_log = StepLog()
@@ -251,7 +252,7 @@ class Trainer:
         return float(self.optimizer.param_groups[0].get("lr", math.nan))
 
     def _placed(self, batch: Any) -> Any:
-        return batch if self._a_weight is None else beside(self._a_weight, batch)
+        return beside(self._a_weight, batch)
 
     def _listeners(self) -> list[Callback]:
         """The user's come first, so that a checkpoint holds what they made of the same event."""

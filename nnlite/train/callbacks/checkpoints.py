@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nnlite.serialization import PathLike
+from nnlite.serialization import PathLike, save
 from nnlite.train.callbacks.base import Callback
-from nnlite.train.callbacks.csv_logs import FILES
+from nnlite.train.callbacks.csv_logs import has_steps
 from nnlite.train.progress import Alarm, Every
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def starting_point(out: Path | None, resume: bool | PathLike, source: Path | Non
     source = path or source
     if out is None or (source is not None and source.parent.resolve() == out.resolve()):
         return path
-    if any((out / name).exists() for name in (LAST, BEST, *FILES)):
+    if (out / LAST).exists() or (out / BEST).exists() or has_steps(out):
         raise FileExistsError(
             f"fit: {out} holds an earlier run. Pass resume=True to continue it, "
             "or choose another folder"
@@ -49,11 +50,12 @@ class Checkpoints(Callback):
     def on_start(self, trainer: Trainer) -> None:
         os.makedirs(self._folder, exist_ok=True)
         self._alarm = Alarm(self._every, trainer.progress)
-        # Saving now finds a bad folder or bad user data early. After a return to an older
-        # checkpoint, it also puts that one in place before the logs are cut back to it.
+        save({"user_data": trainer.user_data}, io.BytesIO())  # Better to fail now than in an hour.
         self._new_best = trainer.monitor.best_step == trainer.progress.step
         self._unsaved = trainer._source != self._folder / LAST
-        self._save(trainer)
+        # After a return to an older checkpoint, it must be the last before the logs are cut back.
+        if self._new_best or (self._folder / LAST).exists():
+            self._save(trainer)
 
     def on_check(self, trainer: Trainer) -> None:
         self._new_best = trainer.monitor.best_step == trainer.progress.step

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
-import json
 import mmap
 import os
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ class CSVLogs(Callback):
     def on_start(self, trainer: Trainer) -> None:
         progress, figures = trainer.progress, ["loss", *trainer.metrics]
         with atomic_write(self._folder / "run.json") as file:
-            file.write(json.dumps(describe(trainer), indent=2).encode() + b"\n")
+            file.write(describe(trainer).encode() + b"\n")
         _cut_after(self._folder / STEPS, progress.step)
         self._tables[STEPS] = _Table(self._folder / STEPS, step_log.COLUMNS, "a")
         histories = {EPOCHS: progress.epochs}
@@ -56,11 +56,11 @@ class CSVLogs(Callback):
 
     def on_save(self, trainer: Trainer) -> None:
         if STEPS in self._tables:  # A checkpoint must not outlive the rows that led to it.
-            os.fsync(self._tables[STEPS].file.fileno())
+            self._tables[STEPS].sync()
 
     def close(self) -> None:
         for table in self._tables.values():
-            table.file.close()
+            table.close()
 
 
 class _Table:
@@ -79,7 +79,29 @@ class _Table:
             self._writer.writerows(lines)
             self.file.flush()
         except OSError as error:
-            raise OSError(error.errno, error.strerror, self.file.name) from error
+            raise self._named(error) from error
+
+    def sync(self) -> None:
+        try:
+            os.fsync(self.file.fileno())
+        except OSError as error:
+            raise self._named(error) from error
+
+    def close(self) -> None:
+        # Every write was flushed, so only one that has raised already can fail again here.
+        with contextlib.suppress(OSError):
+            self.file.close()
+
+    def _named(self, error: OSError) -> OSError:
+        return OSError(error.errno, error.strerror, self.file.name)
+
+
+def has_steps(folder: Path) -> bool:
+    """Whether a step is logged there. A run that failed before its first leaves nothing to lose."""
+    if not (folder / STEPS).exists():
+        return False
+    with open(folder / STEPS, "rb") as file:
+        return bool(file.readline() and file.readline())
 
 
 def read_table(path: Path) -> list[Row]:

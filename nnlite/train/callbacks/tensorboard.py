@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import textwrap
 import time
@@ -54,7 +53,7 @@ class TensorBoard(Callback):
         self._write(0, file_version="brain.Event:2")
         self._write(step + 1, session_log={"status": self._events.SessionLog.START})
         # Text is shown as Markdown, where indented lines stay as they are.
-        text = textwrap.indent(json.dumps(describe(trainer), indent=2), "    ")
+        text = textwrap.indent(describe(trainer), "    ")
         value = {
             "tag": "settings",
             "metadata": {"plugin_data": {"plugin_name": "text"}},
