@@ -32,7 +32,8 @@ Grads: TypeAlias = "Sequence[Tensor | None]"
 Backward: TypeAlias = "Callable[[Sequence[bool], Sequence[Any]], Grads]"
 Hook: TypeAlias = "Callable[[Tensor], Tensor | None]"
 
-_clock = itertools.count()
+#: Gives each node its time of birth.
+clock = itertools.count()
 
 
 class Node:
@@ -42,6 +43,8 @@ class Node:
     returns memory which nothing else refers to, so a leaf may keep it without a copy.
     """
 
+    #: If this node gave a fused definition its result: that op's name, and the time it began.
+    ends: tuple[str, int] | None = None
     _hooks: dict[object, tuple[int, Hook]] | None = None
 
     def __init__(
@@ -54,7 +57,7 @@ class Node:
         fresh: bool = False,
     ) -> None:
         self.name = name
-        self.born = next(_clock)
+        self.born = next(clock)
         self.backward: Backward | None = backward
         self.fresh = fresh
         self.edges: list[Edge | None] = []
@@ -154,7 +157,7 @@ class BackwardPass:
             _, node = heappop(self.youngest_first)
             incoming = totals[node] if node in self.wanted else totals.pop(node)
             if node._hooks:
-                _run_hooks(node._hooks, incoming)
+                self.run_hooks(node._hooks, incoming)
             needs = node.needs
             if useful is not None:
                 needs = [edge is not None and edge[0] in useful for edge in node.edges]
@@ -167,14 +170,14 @@ class BackwardPass:
             yield node, incoming, outgoing
         for leaf in self.leaves:
             if leaf._hooks:
-                _run_hooks(leaf._hooks, totals[leaf])
+                self.run_hooks(leaf._hooks, totals[leaf])
 
     def _send(self, edge: Edge, grad: Tensor, sender: Node | None) -> None:
         """Pass a gradient back. A tensor that was used several times gets the sum over its uses."""
         source, index, shape, dtype = edge
         array = grad.array
         if array.shape != shape:
-            grad = _unbroadcast(grad, shape, sender.name if sender else "backward")
+            grad = unbroadcast(grad, shape, sender.name if sender else "backward")
         if array.dtype is not dtype:
             grad = grad.to(dtype)
         if source in self.totals:
@@ -191,6 +194,21 @@ class BackwardPass:
         earlier = totals[index]
         totals[index] = grad if earlier is None else earlier + grad
 
+    def run_hooks(self, hooks: dict[object, tuple[int, Hook]], grads: list[Tensor | None]) -> None:
+        for index, hook in list(hooks.values()):
+            if (grad := grads[index]) is not None and (replacement := hook(grad)) is not None:
+                if replacement.shape != grad.shape:
+                    raise ValueError(
+                        f"hook: returned shape {replacement.shape}, expected {grad.shape}"
+                    )
+                grads[index] = replacement.to(grad.dtype).clone()
+
+    def fill_leaves(self) -> None:
+        """Add each leaf's gradient to its `.grad`."""
+        for leaf in self.leaves:
+            if (grad := self.totals[leaf][0]) is not None:
+                leaf._accumulate(grad)
+
     def gradient(self, x: Tensor) -> Tensor | None:
         """The gradient that reached a leaf or one of the `inputs`."""
         totals = self.totals.get(x if x.grad_fn is None else x.grad_fn)
@@ -206,9 +224,7 @@ def backward(
 ) -> None:
     """Add the gradient of the roots to the `.grad` of each input, or of every leaf."""
     done = BackwardPass(roots, grads, inputs, retain_graph, create_graph).finish()
-    for leaf in done.leaves:
-        if (grad := done.totals[leaf][0]) is not None:
-            leaf._accumulate(grad)
+    done.fill_leaves()
     for x in set(inputs or ()):
         if not x.is_leaf and not x.retains_grad and (grad := done.gradient(x)) is not None:
             x._accumulate(grad.clone())
@@ -231,7 +247,7 @@ def _seed(root: Tensor, grad: Tensor | None) -> tuple[Edge, Tensor]:
     return edge, root._one() if grad is None else grad
 
 
-def _unbroadcast(grad: Tensor, shape: tuple[int, ...], op: str) -> Tensor:
+def unbroadcast(grad: Tensor, shape: tuple[int, ...], op: str) -> Tensor:
     """Broadcasting uses one element many times, so its gradient is the sum over those uses."""
     padded = (1,) * (grad.ndim - len(shape)) + shape
     axes = [axis for axis, size in enumerate(grad.shape) if size != padded[axis]]
@@ -242,25 +258,22 @@ def _unbroadcast(grad: Tensor, shape: tuple[int, ...], op: str) -> Tensor:
     return (grad.sum(axes, keepdim=True) if axes else grad).reshape(shape)
 
 
-def _leading_to(wanted: set[Source], roots: Sequence[Tensor]) -> set[Source]:
-    """The wanted sources, and the nodes between them and the roots. No other gradient matters."""
-    feeders: dict[Node, list[Source]] = {}
+def feeders(roots: Sequence[Tensor]) -> dict[Node, list[Source]]:
+    """Every node behind the roots, with the sources of its inputs."""
+    found: dict[Node, list[Source]] = {}
     stack = list(map(source_of, roots))
     while stack:  # A loop, because a graph may be deeper than Python's stack.
         node = stack.pop()
-        if isinstance(node, Node) and node not in feeders:
-            feeders[node] = [edge[0] for edge in node.edges if edge is not None]
-            stack += feeders[node]
+        if isinstance(node, Node) and node not in found:
+            found[node] = [edge[0] for edge in node.edges if edge is not None]
+            stack += found[node]
+    return found
+
+
+def _leading_to(wanted: set[Source], roots: Sequence[Tensor]) -> set[Source]:
+    """The wanted sources, and the nodes between them and the roots. No other gradient matters."""
     useful = set(wanted)
-    for node in sorted(feeders, key=lambda node: node.born):
-        if not useful.isdisjoint(feeders[node]):
+    for node, sources in sorted(feeders(roots).items(), key=lambda item: item[0].born):
+        if not useful.isdisjoint(sources):
             useful.add(node)
     return useful
-
-
-def _run_hooks(hooks: dict[object, tuple[int, Hook]], grads: list[Tensor | None]) -> None:
-    for index, hook in list(hooks.values()):
-        if (grad := grads[index]) is not None and (replacement := hook(grad)) is not None:
-            if replacement.shape != grad.shape:
-                raise ValueError(f"hook: returned shape {replacement.shape}, expected {grad.shape}")
-            grads[index] = replacement.to(grad.dtype).clone()

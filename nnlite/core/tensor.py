@@ -53,6 +53,9 @@ class Tensor:
     _result_index = 0
     _requires_grad = False
     _grad: Tensor | None = None
+    #: For a `.grad`, so that `diagnose` can tell if it is never zeroed: its leaf's version when
+    #: the sum began, its own after the last term, and whether the leaf changed between terms.
+    _summed = (-1, -1, False)
     _hooks: dict[object, tuple[builtins.int, tape.Hook]] | None = None
     #: How often the memory was edited in place. A list, so that all views share one count.
     _version: list[builtins.int]
@@ -206,13 +209,18 @@ class Tensor:
         self.retains_grad = True
 
     def _accumulate(self, grad: Tensor) -> None:
-        if self._grad is None:
-            self._grad = grad
-        elif self._grad._requires_grad or grad._requires_grad:
-            self._grad = self._grad + grad
+        total = self._grad
+        if total is None:
+            self._grad, grad._summed = grad, (self._version[0], grad._version[0], False)
+        elif total._requires_grad or grad._requires_grad:
+            self._grad = total + grad
         else:
-            self._grad.array += grad.array
-            self._grad._version[0] += 1
+            began, edits, _ = total._summed
+            if edits != total._version[0]:  # Edited since, as by zero_(): a new sum begins.
+                began = self._version[0]
+            total.array += grad.array
+            total._version[0] += 1
+            total._summed = (began, total._version[0], began != self._version[0])
 
     def _clear_grad(self, set_to_none: builtins.bool) -> None:
         self._grad = None if set_to_none or self._grad is None else self._grad.detach().zero_()

@@ -77,7 +77,7 @@ def fused(definition: Function) -> Function:
                 needs_gradient = True
         found = seam.run_op(name, arrays, options)
         if found is None:
-            return cast("Tensor", definition(*inputs, **options))
+            return _named(name, next(tape.clock), definition(*inputs, **options))
         value, kernel_backward = found
         several = type(value) is tuple
         results = tuple(map(wrap, value)) if several else (wrap(value),)
@@ -100,6 +100,16 @@ def fused(definition: Function) -> Function:
         return results if several else results[0]
 
     return cast(Function, op)
+
+
+def _named(
+    name: str, began: int, value: Tensor | tuple[Tensor, ...]
+) -> Tensor | tuple[Tensor, ...]:
+    """Note which op a definition's primitives make up, for `nnlite.explain`."""
+    for result in value if isinstance(value, tuple) else (value,):
+        if result.grad_fn is not None and result.grad_fn.born > began:
+            result.grad_fn.ends = (name, began)
+    return value
 
 
 def _replay(

@@ -1,0 +1,143 @@
+"""A model's shapes, parameters and multiply-adds, layer by layer."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+from nnlite.core.grad_mode import no_grad
+from nnlite.core.tensor import Tensor
+from nnlite.explain.observer import FUSED, Observer, tensors_in
+from nnlite.explain.text import Report, printable, table
+from nnlite.nn.module import Module
+from nnlite.train.random_state import draws_undone
+
+
+@dataclass
+class Layer:
+    """One call of a module. Its figures leave out those of the modules inside it."""
+
+    name: str
+    kind: str
+    parameters: int
+    output_shapes: list[tuple[int, ...]] = field(default_factory=list)
+    multiply_adds: int = 0
+
+
+@dataclass(repr=False)
+class Summary(Report):
+    """The result of `summary`. Print it, or read its fields."""
+
+    layers: list[Layer]
+    parameters: int
+    trainable: int
+
+    @property
+    def multiply_adds(self) -> int:
+        """In the matrix products and convolutions of one forward pass, for the whole batch."""
+        return sum(layer.multiply_adds for layer in self.layers)
+
+    def __str__(self) -> str:
+        rows = [["layer", "kind", "output", "parameters", "multiply-adds"]]
+        for layer in self.layers:
+            shapes = " ".join(map(str, layer.output_shapes))
+            rows.append(
+                [
+                    printable(layer.name),
+                    layer.kind,
+                    shapes,
+                    f"{layer.parameters:,}",
+                    f"{layer.multiply_adds:,}",
+                ]
+            )
+        frozen = self.parameters - self.trainable
+        rows.append(
+            [
+                "total",
+                "",
+                f"{frozen:,} frozen" * bool(frozen),
+                f"{self.parameters:,}",
+                f"{self.multiply_adds:,}",
+            ]
+        )
+        return table(rows, text_columns=3)
+
+
+def _recurrent(inputs: Any, y: Tensor) -> int:
+    w_ih, w_hh = inputs[-5:-3]
+    return int(y.shape[0] * y.shape[1] * (w_ih.numel() + w_hh.numel()))
+
+
+#: For each fused op with products in it: their count, from its inputs and its first result.
+_MULTIPLY_ADDS: dict[str, Callable[[Any, Tensor], int]] = {
+    "matmul": lambda x, y: y.numel() * x[0].shape[-1],
+    "linear": lambda x, y: y.numel() * x[0].shape[-1],
+    "conv2d": lambda x, y: y.numel() * x[1].numel() // len(x[1]),
+    "conv_transpose2d": lambda x, y: x[0].numel() * x[1].numel() // len(x[1]),
+    "attention": lambda x, y: (
+        y.numel() // max(y.shape[-1], 1) * x[1].shape[-2] * (x[1].shape[-1] + y.shape[-1])
+    ),
+    **dict.fromkeys(["rnn", "gru", "lstm"], _recurrent),
+}
+
+
+class _Counter(Observer):
+    def __init__(self, model: Module) -> None:
+        super().__init__()
+        self.names = {module: name for name, module in model.named_modules()}
+        self.seen: set[Tensor] = set()
+        self.running: list[Layer] = []
+        self.layers: list[Layer] = []
+        self.product: FrameType | None = None
+
+    def enter(self, module: Module, inputs: Any) -> None:
+        new = [param for param in module.parameters(recurse=False) if param not in self.seen]
+        self.seen.update(new)
+        self.running.append(
+            Layer(
+                self.names[module] or "(model)", type(module).__name__, sum(map(Tensor.numel, new))
+            )
+        )
+
+    def leave(self, module: Module, inputs: Any, output: Any) -> None:
+        layer = self.running.pop()
+        layer.output_shapes = [x.shape for x in tensors_in(output)]
+        if layer.parameters or layer.multiply_adds or not module._modules:
+            self.layers.append(layer)
+
+    def _event(self, frame: FrameType, event: str, result: Any) -> None:
+        """Count the outermost products only: a definition is made of further ones."""
+        if frame.f_code is not FUSED or frame.f_locals["name"] not in _MULTIPLY_ADDS:
+            return
+        if event == "call" and self.product is None:
+            self.product = frame
+        elif event == "return" and frame is self.product:
+            self.product = None
+            if result is not None and self.running:
+                count = _MULTIPLY_ADDS[frame.f_locals["name"]]
+                self.running[-1].multiply_adds += count(
+                    frame.f_locals["inputs"], next(tensors_in(result))
+                )
+
+
+def summary(model: Module, *inputs: Any, **options: Any) -> Summary:
+    """Run `model(*inputs, **options)` once, in evaluation mode, and list its layers as they ran.
+
+    The model and the random state are left as they were.
+    """
+    counter = _Counter(model)
+    with contextlib.ExitStack() as undo, no_grad(), draws_undone():
+        for module in model.modules():
+            undo.callback(setattr, module, "training", module.training)
+            undo.enter_context(module.register_forward_pre_hook(counter.enter))
+            undo.enter_context(module.register_forward_hook(counter.leave))
+        model.eval()
+        with counter:
+            model(*inputs, **options)
+    params = list(model.parameters())
+    return Summary(
+        counter.layers,
+        sum(map(Tensor.numel, params)),
+        sum(p.numel() for p in params if p.requires_grad),
+    )
