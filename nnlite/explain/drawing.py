@@ -64,7 +64,9 @@ class Drawing(Report):
         ]
         for box, i in number.items():
             title = " = ".join(filter(None, [box.name, box.op]))
-            label = "\\n".join(map(_escaped, (line for line in [title, *box.facts] if line not in ("", "()"))))
+            label = "\\n".join(
+                map(_escaped, (line for line in [title, *box.facts] if line not in ("", "()")))
+            )
             lines.append(f'  n{i} [label="{label}", {_STYLES[box.kind]}];')
             lines += [f"  n{number[source]} -> n{i};" for source in box.inputs]
         return "\n".join([*lines, "}\n"])

@@ -53,6 +53,10 @@ class Adam(Optimizer):
     def _check_options(self, group: Group) -> None:
         self._require(group, "lr", "eps", "weight_decay")
         self._require(group, "betas", below=1)
+        if np.shape(group["betas"]) != (2,):
+            raise ValueError(
+                f"{type(self).__name__}: got betas={group['betas']!r}, expected two numbers"
+            )
 
     def initial_state(self, group: Group) -> dict[str, float]:
         names = ["exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * bool(group["amsgrad"])

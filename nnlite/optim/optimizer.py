@@ -35,7 +35,7 @@ class Optimizer:
     def __init__(self, params: Params, defaults: Group) -> None:
         if isinstance(params, Tensor):
             raise TypeError(f"{type(self).__name__}: got one tensor, expected a list of them")
-        given: list[Any] = list(params)
+        given: list[Any] = [{"params": params}] if isinstance(params, set) else list(params)
         if not given:
             raise ValueError(f"{type(self).__name__}: got no parameters, expected at least one")
         self.defaults = defaults
@@ -61,7 +61,10 @@ class Optimizer:
         self, group: Group, *names: str, below: float = float("inf"), up_to: float = float("inf")
     ) -> None:
         for name in names:
-            if not all(0 <= value < below and value <= up_to for value in np.ravel(group[name])):
+            values = np.ravel(group[name])
+            if values.dtype.kind not in "biuf" or not all(
+                0 <= x < below and x <= up_to for x in values
+            ):
                 limit = (
                     f" and below {below}"
                     if below < up_to
@@ -70,7 +73,8 @@ class Optimizer:
                     else ""
                 )
                 raise ValueError(
-                    f"{type(self).__name__}: got {name}={group[name]}, expected at least 0{limit}"
+                    f"{type(self).__name__}: got {name}={group[name]!r}, expected a number, "
+                    f"at least 0{limit}"
                 )
 
     def add_param_group(self, param_group: Group) -> None:
