@@ -8,6 +8,8 @@ import math
 import sys
 from pathlib import Path
 
+import numpy as np
+
 import nnlite
 from nnlite import nn, optim, train
 
@@ -27,6 +29,13 @@ def amount(text):
     """The type of a flag that is a number from 0."""
     if not 0 <= float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"got {text!r}, expected a number from 0")
+    return float(text)
+
+
+def share(text):
+    """The type of a flag that is a number from 0 to 1."""
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"got {text!r}, expected a number from 0 to 1")
     return float(text)
 
 
@@ -78,7 +87,7 @@ def parse(parser, argv, original=None):
         sys.exit(f"{args.out} holds an earlier run. Add --resume or --evaluate, or change --out")
     else:
         args = parser.parse_args(argv)
-    with _as_message(OSError, ValueError, RuntimeError):
+    with as_message(OSError, ValueError, RuntimeError):
         nnlite.zeros(1, device=args.device)
         nnlite.manual_seed(args.seed)
         args.out.mkdir(parents=True, exist_ok=True)
@@ -86,7 +95,7 @@ def parse(parser, argv, original=None):
 
 
 def _with_saved_settings(parser, argv, path):
-    with _as_message(OSError, train.CheckpointError):
+    with as_message(OSError, train.CheckpointError):
         saved = train.read_checkpoint(path)["user_data"].get("settings", {})
     if saved.get("script") != parser.prog:
         sys.exit(f"{path} is from {saved.get('script', 'another program')}, expected {parser.prog}")
@@ -109,7 +118,8 @@ def _settings(args):
 
 
 @contextlib.contextmanager
-def _as_message(*errors, advice=""):
+def as_message(*errors, advice=""):
+    """End the script with the text of such an error, and no traceback."""
     try:
         yield
     except errors as error:
@@ -122,18 +132,21 @@ def reading(args, where):
     if args.data is None or not args.data.exists():
         problem = "needs DATA" if args.data is None else f"cannot find {args.data}"
         sys.exit(f"{args.script} {problem}.\n{where}")
-    with _as_message(OSError, ValueError, advice=where):
+    with as_message(OSError, ValueError, advice=where):
         yield args.data
 
 
-def find(folder, pattern):
+def find(folder, *patterns):
     """The files that match, plain or gzipped, in order. A file and its gzipped copy are one."""
     found = {}
-    for path in sorted([*folder.glob(pattern), *folder.glob(f"{pattern}.gz")]):
+    for path in sorted(
+        x for name in patterns for end in ("", ".gz") for x in folder.glob(name + end)
+    ):
         if path.is_file() and not path.name.startswith("."):
             found.setdefault(path.name.removesuffix(".gz"), path)
     if not found:
-        raise FileNotFoundError(f"{folder} is not a folder with a file named like {pattern}")
+        names = " or ".join(patterns)
+        raise FileNotFoundError(f"{folder} is not a folder with a file named like {names}")
     return list(found.values())
 
 
@@ -152,12 +165,12 @@ def schedule(optimizer, args):
     Unlike OneCycleLR, it stretches when a run resumes with more steps.
     """
 
-    def share(step):
+    def factor(step):
         climb = min(20 * (step + 1) / args.steps, 1)
         return climb * (1 + math.cos(math.pi * step / args.steps)) / 2
 
     constant = getattr(args, "schedule", None) == "constant"
-    return None if constant else optim.lr_scheduler.LambdaLR(optimizer, share)
+    return None if constant else optim.lr_scheduler.LambdaLR(optimizer, factor)
 
 
 def run_folder(args):
@@ -170,11 +183,11 @@ def fit(trainer, args, batches, validation=None, *, best=False, **options):
     """Train, or with --evaluate only load. `best` ends on the weights that validated best."""
     if not args.evaluate:
         if args.resume and (args.out / LAST).exists():
-            with _as_message(train.CheckpointError):
+            with as_message(train.CheckpointError):
                 trainer.load(args.out / LAST)
             trainer.user_data["settings"] = _settings(args)  # --steps may have grown.
         try:
-            with _as_message(OSError, train.NonFiniteError):
+            with as_message(OSError, train.NonFiniteError):
                 trainer.fit(batches, validation, steps=args.steps, **options)
         except KeyboardInterrupt:
             print("To continue, add --resume", file=sys.stderr)
@@ -183,8 +196,33 @@ def fit(trainer, args, batches, validation=None, *, best=False, **options):
             train.plot_curves(args.out)
     path = args.out / (BEST if best and (args.out / BEST).exists() else LAST)
     if args.evaluate or path.name == BEST:
-        with _as_message(train.CheckpointError):
+        with as_message(train.CheckpointError):
             trainer.load(args.evaluate if isinstance(args.evaluate, Path) else path)
+
+
+def ridge(inputs, targets):
+    """A baseline: the linear function that fits these arrays, as a function.
+
+    Its weight penalty is the one that best predicts each row from all the others.
+    """
+    centre, offset = inputs.mean(0, np.float64), targets.mean(0, np.float64)
+    x, y = inputs - centre, (targets - offset).reshape(len(targets), -1)
+    # The directions of the data, from the smaller of its two products with itself.
+    wide = x.shape[1] > len(x)
+    sizes, vectors = np.linalg.eigh(x @ x.T if wide else x.T @ x)
+    real = sizes > 1e-10 * sizes.max()
+    sizes, vectors = sizes[real], vectors[:, real]
+    rows = vectors if wide else x @ vectors / np.sqrt(sizes)
+    along, squares = rows.T @ y, rows**2
+
+    def error_if_left_out(penalty):
+        kept = sizes / (sizes + penalty)
+        leverage = squares @ kept + 1 / len(x)
+        return np.mean(((y - rows @ (kept[:, None] * along)) / (1 - leverage)[:, None]) ** 2)
+
+    penalty = min(np.logspace(-3, 6, 19), key=error_if_left_out)
+    weights = x.T @ (rows @ (along / (sizes + penalty)[:, None]))
+    return lambda new: ((new - centre) @ weights).reshape(-1, *targets.shape[1:]) + offset
 
 
 def report(args, trainer, results, baseline, baseline_results, note=None):

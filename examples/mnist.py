@@ -46,7 +46,7 @@ def parse(argv=None):
     add = parser.add_argument
     add("--model", type=description, default="cnn", help="small, mlp, cnn, or a description")
     add("--penalty", type=common.amount, default=0.0, help="adds penalty/2 · Σθ² to the loss")
-    add("--smoothing", type=common.amount, default=0.1, help="label smoothing")
+    add("--smoothing", type=common.share, default=0.1, help="label smoothing")
     add("--schedule", choices=["cosine", "constant"], default="cosine", help="of the rate")
     add("--init", choices=["uniform", "normal"], default="uniform", help="of the first weights")
     return common.parse(parser, argv, ORIGINAL)

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import common
@@ -96,3 +97,23 @@ def test_a_bad_number_is_refused(flag, capsys):
 
 def test_an_unknown_device_is_refused():
     assert "tpu" in refusal(script, ".", "--device", "tpu")
+
+
+@pytest.mark.parametrize("shape", [(30, 4), (12, 40)])
+def test_ridge_takes_the_penalty_that_best_predicts_rows_left_out(shape):
+    random = np.random.default_rng(0)
+    x, new = random.normal(size=shape) + 3, random.normal(size=(5, shape[1]))
+    y = x[:, :4].sum(1) + random.normal(size=len(x))
+
+    def fitted(x, y, penalty, new):
+        centred = x - x.mean(0)
+        weights = np.linalg.solve(centred.T @ centred + penalty * np.eye(shape[1]), centred.T @ y)
+        return (new - x.mean(0)) @ weights + y.mean()
+
+    def error(penalty):
+        others = ~np.eye(len(x), dtype=bool)
+        guesses = [fitted(x[rows], y[rows], penalty, x[~rows])[0] for rows in others]
+        return np.mean((guesses - y) ** 2)
+
+    best = min(np.logspace(-3, 6, 19), key=error)
+    np.testing.assert_allclose(common.ridge(x, y)(new), fitted(x, y, best, new), rtol=1e-6)

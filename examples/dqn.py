@@ -1,0 +1,226 @@
+"""Balance a pole on a cart by deep Q-learning, in Gymnasium's CartPole-v1.
+
+    python examples/dqn.py
+    python examples/dqn.py --pixels
+
+An episode's return is the number of moves that the pole stays up, 500 at most. Q-learning forgets
+as readily as it learns, so the test goes to the network that did best in validation episodes.
+"""
+
+import sys
+
+import gymnasium
+import numpy as np
+
+import common
+import nnlite
+from nnlite import nn, optim, train
+from nnlite.nn import functional as F
+
+GAME, ACTIONS, DISCOUNT = "CartPole-v1", 2, 0.99
+MEMORY, RANDOM_MOVES, MOVES_A_STEP, STEPS_AN_EPOCH = 100_000, 1000, 2, 1000
+TEST_SEED, VALIDATION_SEED, FIRST_TRAINING_SEED = 0, 1, 2
+SIDE = 28
+ORIGINAL = {"target_every": 1, "schedule": "constant"}
+
+
+def parse(argv=None):
+    parser = common.make_parser("dqn", __doc__, data=None, steps=20_000, batch_size=64, lr=2e-3)
+    add = parser.add_argument
+    add("--pixels", action="store_true", help="see drawings of the cart in place of its state")
+    add(
+        "--target-every",
+        type=common.count,
+        default=100,
+        help="steps between copies into the target network. 1 is the same as having none",
+    )
+    add("--schedule", choices=["cosine", "constant"], default="cosine", help="of the rate")
+    return common.parse(parser, argv, ORIGINAL)
+
+
+def drawn(states):
+    """A picture of each state. Its edges are soft, so that moves of less than a pixel show."""
+    cart = SIDE / 2 + 4 * states[..., 0, None, None]
+    angle = states[..., 2, None, None]
+    pixels = np.arange(SIDE, dtype=np.float32) + 0.5
+    x, y = pixels - cart, SIDE - 4 - pixels[:, None]
+    pole = (1.5 - abs(x - y * np.tan(angle))).clip(0, 1) * (y > 0)
+    return pole + (3.5 - abs(x)).clip(0, 1) * (y < 0)
+
+
+def observed(histories, pixels):
+    """What the network gets of each pair of a state and the next: the newer, or two pictures."""
+    if not pixels:
+        return histories[:, 1]
+    before, now = drawn(histories[:, 0]), drawn(histories[:, 1])
+    return np.stack([now, 5 * (now - before)], axis=1)
+
+
+def q_network(pixels):
+    if not pixels:
+        layers = [nn.Linear(4, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU()]
+    else:
+        layers = [
+            *(nn.Conv2d(2, 8, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Conv2d(8, 16, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Flatten(), nn.Linear(16 * (SIDE // 4) ** 2, 128), nn.ReLU()),
+        ]
+    return nn.Sequential(*layers, nn.Linear(128, ACTIONS))
+
+
+def build_model(args):
+    """The network that learns, the copy that makes its targets, and the best one so far."""
+    model = nn.ModuleDict({name: q_network(args.pixels) for name in ("online", "target", "best")})
+    for name in ("target", "best"):
+        model[name].requires_grad_(False).load_state_dict(model["online"].state_dict())
+    return model
+
+
+def batch_loss(model, batch):
+    """The target is the network's own output, with a better guess for the action it took."""
+    seen, actions, rewards, seen_next, fell = batch
+    values = model["online"](seen)
+    future = DISCOUNT * model["target"](seen_next).amax(1) * (1 - fell)
+    targets = values.detach().scatter(1, actions[:, None], (rewards + future)[:, None])
+    return F.mse_loss(values, targets)
+
+
+@nnlite.no_grad()
+def best_actions(network, histories, args):
+    seen = nnlite.tensor(observed(histories, args.pixels), device=args.device)
+    return network(seen).argmax(1).cpu().numpy()
+
+
+def mean_return(choose, episodes, seed):
+    """Play that many episodes side by side, with the actions of `choose(histories)`."""
+    games = gymnasium.make_vec(GAME, episodes)
+    before = states = games.reset(seed=seed)[0]
+    playing, returns = np.ones(episodes, bool), np.zeros(episodes)
+    while playing.any():
+        before, actions = states, choose(np.stack([before, states], axis=1))
+        states, rewards, fell, timed_out, _ = games.step(actions)
+        returns += rewards * playing
+        playing &= ~(fell | timed_out)
+    return returns.mean()
+
+
+class Player(train.Callback):
+    """Plays between the Trainer's steps, and gives it batches of the moves that it remembers."""
+
+    def __init__(self, model, args):
+        self.model, self.args, self.game = model, args, gymnasium.make(GAME)
+        # Each move has three states: the one before it, its own, and the one that it led to.
+        self.states = np.zeros((MEMORY, 3, 4), np.float32)
+        self.outcomes = np.zeros((MEMORY, 3), np.float32)  # The action, the reward, and a fall.
+        self.moves, self.returns, self.validations = 0, [], []
+        self.begin(seed=FIRST_TRAINING_SEED + nnlite.randint(2**30, ()).item())
+        for _ in range(RANDOM_MOVES):
+            self.move(chance=1)
+
+    def begin(self, seed):
+        self.seed, self.actions = seed, []
+        self.history = np.stack([self.game.reset(seed=seed)[0]] * 2)
+
+    def act(self, action):
+        state, reward, fell, timed_out, _ = self.game.step(action)
+        self.history = np.stack([self.history[1], state])
+        self.actions.append(action)
+        return reward, fell, timed_out
+
+    def move(self, chance):
+        """One move, which with that chance is a random one."""
+        dice, history, row = nnlite.rand(2).tolist(), self.history, self.moves % MEMORY
+        if dice[0] < chance:
+            action = int(dice[1] * ACTIONS)
+        else:
+            action = int(best_actions(self.model["online"], history[None], self.args)[0])
+        reward, fell, timed_out = self.act(action)
+        self.states[row], self.outcomes[row] = (*history, self.history[1]), (action, reward, fell)
+        self.moves += 1
+        if fell or timed_out:  # Only a fall ends the rewards: the network cannot see the clock.
+            self.returns.append((self.moves, len(self.actions)))
+            self.begin(self.seed + 1)
+
+    def __len__(self):
+        return STEPS_AN_EPOCH
+
+    def __iter__(self):
+        for _ in range(STEPS_AN_EPOCH):
+            rows = nnlite.randint(min(self.moves, MEMORY), (self.args.batch_size,)).numpy()
+            states, (actions, rewards, fell) = self.states[rows], self.outcomes[rows].T
+            seen, seen_next = (
+                observed(x, self.args.pixels) for x in (states[:, :2], states[:, 1:])
+            )
+            yield seen, actions.astype(np.int64), rewards, seen_next, fell
+
+    def on_step(self, trainer):
+        step = trainer.progress.step
+        for _ in range(MOVES_A_STEP):
+            self.move(chance=max(1 - 5 * step / self.args.steps, 0.05))
+        if step % self.args.target_every == 0:
+            self.model["target"].load_state_dict(self.model["online"].state_dict())
+        if step % STEPS_AN_EPOCH == 0 or step == self.args.steps:
+            self.validate()
+
+    def validate(self):
+        online = self.model["online"]
+        score = mean_return(lambda x: best_actions(online, x, self.args), 20, VALIDATION_SEED)
+        if all(score >= earlier for _, earlier in self.validations):
+            self.model["best"].load_state_dict(online.state_dict())
+        self.validations.append((self.moves, float(score)))
+        print(f"\rvalidation return {score:.1f}".ljust(40), file=sys.stderr)
+
+    def state_dict(self):
+        memory = {"states": self.states[: self.moves], "outcomes": self.outcomes[: self.moves]}
+        names = ("moves", "returns", "validations", "seed", "actions")
+        return memory | {name: getattr(self, name) for name in names}
+
+    def load_state_dict(self, state):
+        self.moves, self.returns = state["moves"], state["returns"]
+        self.validations = state["validations"]
+        self.states[: self.moves], self.outcomes[: self.moves] = state["states"], state["outcomes"]
+        self.begin(state["seed"])
+        for action in state["actions"]:  # Playing the episode again puts the game where it was.
+            self.act(action)
+
+
+def draw_returns(figure, player):
+    axes = figure.add_subplot(xlabel="moves", ylabel="return")
+    axes.plot(*np.transpose(player.returns), ".", markersize=3, label="training episodes")
+    axes.plot(*np.transpose(player.validations), "o-", label="validation, with no random moves")
+    figure.legend(loc="outside upper center", ncols=2)
+
+
+def main(argv=None):
+    args = parse(argv)
+    model = build_model(args).to(args.device)
+    player = Player(model, args)
+    optimizer = optim.Adam(model["online"].parameters(), args.lr)
+    trainer = train.Trainer(
+        model,
+        forward=batch_loss,
+        optimizer=optimizer,
+        scheduler=common.schedule(optimizer, args),
+        schedule_by="step",
+        callbacks=[player],
+        **common.run_folder(args),
+    )
+    common.fit(trainer, args, player)
+
+    dice = np.random.default_rng(0)
+    common.report(
+        args,
+        trainer,
+        {
+            "test_return": mean_return(
+                lambda x: best_actions(model["best"], x, args), 100, TEST_SEED
+            )
+        },
+        "random moves",
+        {"test_return": mean_return(lambda x: dice.integers(ACTIONS, size=len(x)), 100, TEST_SEED)},
+    )
+    common.draw(args, "returns.png", draw_returns, player)
+
+
+if __name__ == "__main__":
+    main()
