@@ -10,7 +10,7 @@ import numpy as np
 from nnlite.core.device import check_range
 from nnlite.ops.activations import logsigmoid
 from nnlite.ops.arithmetic import sub, where
-from nnlite.ops.operands import TensorLike, broadcast_shape, colocated, is_tensor, promoted
+from nnlite.ops.operands import TensorLike, colocated, is_tensor, promoted
 from nnlite.ops.recording import fused, record
 
 if TYPE_CHECKING:
@@ -181,7 +181,8 @@ def _weight(op: str, what: str, given: TensorLike | None, x: Tensor) -> Tensor |
     if given is None:
         return None
     _, weight = colocated(op, x, given)
-    if broadcast_shape(op, x.shape, weight.shape) != x.shape:
+    pairs = zip(weight.shape[::-1], x.shape[::-1], strict=False)
+    if weight.ndim > x.ndim or any(size not in (1, full) for size, full in pairs):
         raise ValueError(
             f"{op}: got a {what} of shape {weight.shape}, expected one that broadcasts to {x.shape}"
         )

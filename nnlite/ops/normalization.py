@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from nnlite.core.grad_mode import no_grad
 from nnlite.ops.arithmetic import div
-from nnlite.ops.operands import Dims, Shape, TensorLike, alike, floating, is_tensor, sizes
+from nnlite.ops.operands import Dims, Shape, TensorLike, alike, axes, floating, is_tensor, sizes
 from nnlite.ops.recording import fused
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def layer_norm(
 def normalize(input: TensorLike, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
     """Vectors along `dim`, divided by their p-norm, or by `eps` if that is larger."""
     (x,) = alike("normalize", input)
-    return div(x, x.norm(p, dim, keepdim=True).clamp(min=eps))
+    return div(x, x.norm(p, axes("normalize", dim, x.ndim), keepdim=True).clamp(min=eps))
 
 
 @fused

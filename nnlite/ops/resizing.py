@@ -121,6 +121,12 @@ def _grid(
 
 
 def _nearest(x: Tensor, dim: int, count: int, step: float) -> Tensor:
+    times = count // x.shape[dim]
+    if (
+        times * x.shape[dim] == count and times * step == 1
+    ):  # The usual case has a cheaper gradient.
+        copies = x.unsqueeze(dim + 1).expand(*x.shape[: dim + 1], times, *x.shape[dim + 1 :])
+        return copies.clone().flatten(dim, dim + 1)
     # PyTorch finds these places in float32, and its rounding decides between neighbours.
     places = (np.arange(count, dtype=np.float32) * np.float32(step)).astype(np.int64)
     return index_select(x, dim, places.clip(max=x.shape[dim] - 1))
