@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from nnlite.core import seam
 from nnlite.core.grad_mode import no_grad
 from nnlite.ops.arithmetic import div
 from nnlite.ops.operands import Dims, Shape, TensorLike, alike, axes, floating, is_tensor, sizes
@@ -106,8 +107,8 @@ def batch_norm(
     if training:
         y, batch_mean, batch_var = _batch_norm(images, w, b, eps=float(eps))
         if mean is not None and count:
-            _move_toward(running_mean, batch_mean, momentum)
-            _move_toward(running_var, batch_var.detach() * (count / (count - 1)), momentum)
+            running = [floating(op, running_mean), floating(op, running_var)]
+            _track(running, batch_mean, batch_var, momentum, count / (count - 1))
     else:
         # Copies, because a training step may move the originals before the backward pass.
         y = _batch_norm_eval(
@@ -117,9 +118,18 @@ def batch_norm(
 
 
 @no_grad()
-def _move_toward(running: TensorLike | None, value: Tensor, momentum: float | Tensor) -> None:
-    average = floating("batch_norm", running)
-    average.copy_((1 - momentum) * average + momentum * value)
+def _track(
+    running: list[Tensor], mean: Tensor, var: Tensor, momentum: float | Tensor, unbias: float
+) -> None:
+    """Move the running mean and variance toward the batch's. The variance is kept unbiased."""
+    options = {"momentum": momentum.array if is_tensor(momentum) else momentum, "unbias": unbias}
+    arrays = [average.array for average in running]
+    if seam.run_update("running_statistics", arrays, [mean.array, var.array], {}, [], options):
+        for average in running:
+            average._version[0] += 1
+    else:
+        for average, value in zip(running, (mean, var * unbias), strict=True):
+            average.copy_((1 - momentum) * average + momentum * value)
 
 
 def _check_shapes(op: str, expected: Shape, **given: Tensor | None) -> None:

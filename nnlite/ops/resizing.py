@@ -83,7 +83,7 @@ def interpolate(
     `align_corners` the first and last samples keep their places; without, the outer edges do.
     """
     op = "interpolate"
-    (x,) = alike(op, input)
+    x: Tensor = alike(op, input)[0]
     old = x.shape[2:]
     if len(old) not in (1, 2) or 0 in old:
         raise ValueError(f"{op}: got shape {x.shape}, expected (N, C, L) or (N, C, H, W)")

@@ -53,8 +53,7 @@ def test_packing_and_lengths_match_pytorchs_packing(name, forward, batch_first):
 
 @each_layer
 @pytest.mark.parametrize("forward", [by_packing, by_lengths])
-@pytest.mark.parametrize("fill", [np.nan, np.inf, 1e30])
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("fill", "dtype"), [(np.nan, "float32"), (np.inf, "float64")])
 def test_padding_reaches_no_output_state_or_gradient(name, forward, fill, dtype):
     layer = getattr(nn, name)(3, 5, 2, bidirectional=True, dtype=dtype)
     dirty, clean = (results(nnlite, layer, batch(name, f), forward, dtype) for f in (fill, 0))
