@@ -6,10 +6,10 @@ import math
 from typing import TYPE_CHECKING
 
 from nnlite.core import seam
-from nnlite.core.grad_mode import no_grad
+from nnlite.core.grad_mode import is_grad_enabled
 from nnlite.ops.arithmetic import div
 from nnlite.ops.operands import Dims, Shape, TensorLike, alike, axes, floating, is_tensor, sizes
-from nnlite.ops.recording import fused
+from nnlite.ops.recording import fused, quiet, wrap
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -110,26 +110,27 @@ def batch_norm(
             running = [floating(op, running_mean), floating(op, running_var)]
             _track(running, batch_mean, batch_var, momentum, count / (count - 1))
     else:
-        # Copies, because a training step may move the originals before the backward pass.
-        y = _batch_norm_eval(
-            images, mean.detach().clone(), var.detach().clone(), w, b, eps=float(eps)
-        )
+        if is_grad_enabled():  # A training step may move the originals before the backward pass.
+            mean, var = wrap(mean.array.copy()), wrap(var.array.copy())
+        y = _batch_norm_eval(images, mean, var, w, b, eps=float(eps))
     return y if x.ndim == 4 else y.reshape(x.shape)
 
 
-@no_grad()
+@quiet
 def _track(
     running: list[Tensor], mean: Tensor, var: Tensor, momentum: float | Tensor, unbias: float
 ) -> None:
     """Move the running mean and variance toward the batch's. The variance is kept unbiased."""
-    options = {"momentum": momentum.array if is_tensor(momentum) else momentum, "unbias": unbias}
-    arrays = [average.array for average in running]
-    if seam.run_update("running_statistics", arrays, [mean.array, var.array], {}, [], options):
-        for average in running:
-            average._version[0] += 1
-    else:
-        for average, value in zip(running, (mean, var * unbias), strict=True):
-            average.copy_((1 - momentum) * average + momentum * value)
+    share = momentum.array if is_tensor(momentum) else momentum
+    averages, options = [x.array for x in running], {"momentum": share, "unbias": unbias}
+    if not seam.run_update(
+        "running_statistics", averages, [mean.array, var.array], {}, [], options
+    ):
+        for average, value in zip(averages, (mean.array, var.array * unbias), strict=True):
+            average *= 1 - share
+            average += share * value
+    for x in running:
+        x._version[0] += 1
 
 
 def _check_shapes(op: str, expected: Shape, **given: Tensor | None) -> None:
