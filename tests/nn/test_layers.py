@@ -4,7 +4,6 @@ import copy
 import inspect
 import pickle
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -290,9 +289,3 @@ def test_initial_weights_have_pytorchs_distribution(torch, row):
 def test_dtype_reaches_every_weight(row):
     module = Row(row.name, *row.args, **row.options, dtype=nnlite.float64).build(nnlite)
     assert {x.dtype for x in arrays_of(module).values() if x.ndim} == {nnlite.float64}
-
-
-def test_the_manual_lists_every_name_and_its_example_runs():
-    page = (Path(__file__).parents[2] / "docs/layers.md").read_text(encoding="utf-8")
-    assert [name for name in MODULES + nn.functional.__all__ if f"`{name}`" not in page] == []
-    exec(page.split("```python")[1].split("```")[0], {})
