@@ -22,6 +22,10 @@ ONLY_HERE = (
     "a special point. Backward is right nearby but not at this very value, "
     "as happens with 0/0, 0·∞, or pieces that meet here"
 )
+CLOSURE = (
+    "gradcheck runs on float64 copies of the inputs. If the function closes over a module or a "
+    "tensor, pass that as an input too: gradcheck(lambda net, x: net(x), (net, x))"
+)
 _TRANSPOSED = "a transposition. Axes of the gradient, or of a matrix in backward, are swapped"
 _MISSED_SUM = "a missed sum over a broadcast axis"
 
@@ -84,6 +88,8 @@ class _Evidence:
             yield "no gradient arrives. Backward returns None or zeros, or the input was detached"
         if self._unchanged_by(2 * self.upstream):
             yield "an ignored upstream gradient. Multiply by the gradient that backward is given"
+        if not own.numeric.any() and own.wrong.all():
+            yield "a flat function. Forward rounds this input, or does not use it here"
         if self._off_by(-1):
             yield "a wrong sign"
         if (axis := self._axis_not_summed()) is not None:

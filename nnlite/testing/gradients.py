@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, Literal
@@ -60,10 +61,20 @@ def gradcheck(
 
 
 def _require_repeatable(subject: Subject) -> None:
-    before, values = subject.point(), subject.values()
-    for name, old, new in zip(subject.leaves, before, subject.point(), strict=True):
-        if not np.array_equal(old, new, equal_nan=True):
-            raise AssertionError(f"gradcheck: the function changed {name} in place. Edit a copy")
+    def require_unchanged(by: str) -> None:
+        for name, old, new in zip(subject.leaves, before, subject.point(), strict=True):
+            if not np.array_equal(old, new, equal_nan=True):
+                raise AssertionError(f"gradcheck: {by} changed {name} in place. Edit a copy")
+
+    before = subject.point()
+    try:
+        values = subject.values()
+    except TypeError as error:
+        error.add_note(causes.CLOSURE)
+        raise
+    require_unchanged("forward")
+    subject.gradients(np.ones_like(values))
+    require_unchanged("backward")
     if not np.array_equal(values, subject.values(), equal_nan=True):
         raise AssertionError(
             "gradcheck: two calls on the same inputs gave different results. Keep no state between "
@@ -81,7 +92,9 @@ def _require_consistent(
     """Other ways to run backward must give the same gradients. They cost no new differences."""
     variants = {causes.NOT_LINEAR: [-grad for grad in subject.gradients(-upstream)]}
     if len(subject.leaves) > 1:
-        variants[causes.NEEDS] = subject.gradients(upstream, alone=True)
+        # A function that takes gradients itself refuses to run on frozen inputs.
+        with contextlib.suppress(RuntimeError):
+            variants[causes.NEEDS] = subject.gradients(upstream, alone=True)
     if order == 2:
         variants[causes.GRAPH] = subject.gradients(upstream, create_graph=True)
     for cause, gradients in variants.items():

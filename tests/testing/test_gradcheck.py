@@ -78,6 +78,7 @@ BUGS = {
     "repeated index": (lambda x: x[[0, 0, 2]], overwriting, [(3,)], "repeated index"),
     "formula": (nnlite.tanh, lambda g, x: g * (1 - x * x), [(5,)], "wrong formula"),
     "formula on one number": (nnlite.tanh, lambda g, x: g * (1 - x * x), [()], "wrong formula"),
+    "straight through": (nnlite.round, lambda g, x: g, [(3,)], "a flat function"),
     "NaN": (nnlite.exp, lambda g, x: g * (x - x) / (x - x), [(2,)], "NaN or infinity"),
 }
 
@@ -181,6 +182,10 @@ AWKWARD = {
     "one tensor twice": (nnlite.mul, [nnlite.ones(2)] * 2),
     "expanded": (nnlite.exp, nnlite.ones(1).expand(3)),
     "makes its own tensors": (lambda x: nnlite.ones(2, 6) @ x, TIES.astype(np.float32)),
+    "takes a gradient itself": (
+        lambda x, w: nnlite.autograd.grad((x * w).sin().sum(), x, create_graph=True),
+        [TIES, TIES],
+    ),
     "dropout": (lambda x: F.dropout(x).square(), TIES),
     "NumPy's dropout": (lambda x: x * (np.random.rand(6) < 0.5), TIES),
     "its own generator": (lambda x, g: x * nnlite.rand(6, generator=g), [TIES, nnlite.Generator()]),
@@ -284,10 +289,14 @@ def test_the_copies_keep_odd_strides():
 def test_functions_that_cannot_be_checked_are_refused():
     rng = np.random.default_rng(0)
     assert "different results" in failure(lambda x: x * rng.random(), randn(2))
-    assert "changed input 0" in failure(op(lambda x: x.mul_(2), lambda g, x: 2 * g), randn(2))
+    assert "backward changed" in failure(op(nnlite.exp, lambda g, x: g * x.exp_()), randn(2))
+    assert "forward changed input 0" in failure(
+        op(lambda x: x.mul_(2), lambda g, x: 2 * g), randn(2)
+    )
     assert "raised ZeroDivisionError" in failure(op(nnlite.exp, lambda g, x: 1 / 0), randn(2))
     for error, text, fn, inputs, options in [
         (TypeError, "got float32", lambda x: x.float(), randn(2), {}),
+        (TypeError, "closes over a module", lambda x: nnlite.ones(2).float() @ x, randn(2), {}),
         (TypeError, "no float tensor", nnlite.argmax, randn(2), {}),
         (ValueError, "nothing to check", nnlite.exp, nnlite.arange(3), {}),
         (ValueError, "no finite result", nnlite.log, -nnlite.ones(2), {}),
