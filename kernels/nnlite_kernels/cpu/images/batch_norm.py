@@ -10,7 +10,7 @@ import numpy as np
 
 from nnlite_kernels import Array, Result, settings
 from nnlite_kernels.cpu import small
-from nnlite_kernels.cpu.images.geometry import channels_first, channels_last
+from nnlite_kernels.cpu.images.geometry import AHEAD, prefetch_run, channels_first, channels_last
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN
 from nnlite_kernels.cpu.runtime import (
     LANES,
@@ -21,6 +21,7 @@ from nnlite_kernels.cpu.runtime import (
     empty,
     kernel,
     load,
+    prefetch,
     load_tile,
     new_tile,
     round_up,
@@ -51,8 +52,11 @@ def _channel_sums(
                 count, out = x.cols - j, sums + (2 * part * x.cols + j)
                 middle, plain, weighted = load_tile(zero, centre + j, 0, 1, count), zero, zero
                 for i in range(first, min(first + RUN, stop)):
+                    later = (i + RUN) * x.cols + j
+                    prefetch_run(x.data + later, WIDTH)
                     u = gap = load_tile(zero, x.data + (i * x.cols + j), 0, 1, count) - middle
                     if grad:
+                        prefetch_run(grad + later, WIDTH)
                         u = load_tile(zero, grad + (i * x.cols + j), 0, 1, count)
                     plain, weighted = plain + u, weighted + u * gap
                 if first > start:
@@ -72,9 +76,12 @@ def _channel_affine(
     for i in range(start * cols, stop * cols, cols):
         for j in range(0, cols, LANES):
             count = cols - j
+            prefetch(x.data, i + j + AHEAD)
+            prefetch(out, i + j + AHEAD)
             value = load(x.data, i + j, count) - load(terms, j, count)
             value = value * load(terms, cols + j, count) + load(terms, 2 * cols + j, count)
             if grad:
+                prefetch(grad, i + j + AHEAD)
                 value += load(grad, i + j, count) * load(terms, 3 * cols + j, count)
             store(out, i + j, value, count)
 

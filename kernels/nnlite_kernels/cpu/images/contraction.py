@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from nnlite_kernels import Array
-from nnlite_kernels.cpu.blocks import pack
+from nnlite_kernels.cpu.blocks import pack, prefetch_rows, by_rows
 from nnlite_kernels.cpu.images.geometry import fill_zeros
 from nnlite_kernels.cpu.products import PRODUCT_GRAIN
 from nnlite_kernels.cpu.runtime import (
@@ -26,6 +26,7 @@ from nnlite_kernels.cpu.runtime import (
     kernel,
     load_tile,
     new_tile,
+    prefetch,
     round_up,
     routine,
     scratch,
@@ -113,6 +114,9 @@ def _make_kernel(vectors: int) -> Kernel:
         add: bool,
     ) -> None:
         tile, row = new_tile(height, vectors), new_tile(1, vectors)
+        for i in range(height):
+            for j in range(vectors):
+                prefetch(out, places[i] + j * LANES)
         for k in range(depth):
             tile = add_outer(tile, a + steps[k], rows, panel + k * width)
         if add:
@@ -157,8 +161,13 @@ def _make_kernel(vectors: int) -> Kernel:
                 depth = min(last - k, DEPTH)
                 _list_offsets(b_steps, k, depth, steps, depth)
                 pack_panel(b, steps, depth, cols, plan.b_col_stride, panel)
+                step = steps[1] - steps[0] if depth > 1 else 0
+                later = b + (steps[depth - 1] + step)
+                upcoming = by_rows(Matrix(later, min(last - k - depth, DEPTH), cols, step, plan.b_col_stride))
+                quota = ceil_div(upcoming.rows * height, end - i)
                 _list_offsets(a_steps, k, depth, steps, depth)
                 for r in range(0, end - i, height):
+                    prefetch_rows(upcoming, r // height * quota, quota)
                     multiply_tile(
                         a, rows + r, steps, depth, panel, out, places + r, cols, shift, k > first
                     )

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nnlite_kernels import Array
+from nnlite_kernels.cpu.blocks import CACHE_LINE
 from nnlite_kernels.cpu.layout import GRAIN, copy_into, in_c_order
 from nnlite_kernels.cpu.runtime import (
     LANES,
@@ -19,6 +20,7 @@ from nnlite_kernels.cpu.runtime import (
     helper,
     kernel,
     load,
+    prefetch,
     routine,
     span,
     splat,
@@ -28,6 +30,8 @@ from nnlite_kernels.cpu.runtime import (
 Pair: TypeAlias = tuple[int, int]
 #: ((top, bottom), (left, right))
 Padding: TypeAlias = tuple[Pair, Pair]
+#: How many floats ahead of a plain pass over memory to prefetch.
+AHEAD = 1024
 
 
 class Images(NamedTuple):
@@ -107,6 +111,15 @@ def pixel(images: Images, image: int, row: int, col: int) -> Floats:
     return images.data + offset
 
 
+@helper
+def prefetch_run(start: Floats, size: int) -> None:
+    """Ask for some floats that will soon be needed. Processors foresee few of these patterns."""
+    i = 0
+    while i < size:
+        prefetch(start, i)
+        i += CACHE_LINE
+
+
 @routine
 def fill_zeros(target: Floats, size: int) -> None:
     for i in range(0, size, LANES):
@@ -123,6 +136,8 @@ def _pad(task: int, n_tasks: int, x: Images, out: Images, top: int, left: int) -
             source = pixel(x, line // out.rows, row, 0)
             fill_zeros(target, before)
             for i in range(0, size, LANES):
+                prefetch(source, i + AHEAD)
+                prefetch(target, i + AHEAD)
                 store(target, before + i, load(source, i, size - i), size - i)
             fill_zeros(target + before + size, total - before - size)
         else:

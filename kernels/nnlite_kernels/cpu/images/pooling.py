@@ -23,6 +23,7 @@ from nnlite_kernels.cpu.images.geometry import (
     channels_last,
     fill_zeros,
     pixel,
+    prefetch_run,
     slide_over,
 )
 from nnlite_kernels.cpu.images.walk import Visit, walker
@@ -40,6 +41,7 @@ from nnlite_kernels.cpu.runtime import (
     helper,
     kernel,
     load,
+    prefetch,
     load_tile,
     new_tile,
     routine,
@@ -104,6 +106,7 @@ def _make_kernels(largest: bool, numbers: Any) -> tuple[Callable[..., None], Ker
         """Add `cols` pixels of `size` channels, where `tap` won, to pixels `step` apart."""
         for c in range(0, size, LANES):
             for col in range(cols):
+                prefetch(grad, (col + cols) * size + c)
                 share = load(grad, col * size + c, size - c)
                 if largest:
                     share = where(load(won, col * size + c, size - c) == tap, share, 0.0)
@@ -118,6 +121,7 @@ def _make_kernels(largest: bool, numbers: Any) -> tuple[Callable[..., None], Ker
         start, stop = span(task, n_tasks, out.count * out.rows, 1)
         for line in range(start, stop):
             image, row = divmod(line, out.rows)
+            prefetch_run(pixel(out, image, row + 2, 0), out.cols * size)
             fill_zeros(pixel(out, image, row, 0), out.cols * size)
             for i in range(down.taps):
                 source, off_grid = divmod(row - down.first - i * down.dilation, down.stride)

@@ -11,7 +11,7 @@ import numpy as np
 
 from nnlite_kernels import Array
 from nnlite_kernels.cpu.blocks import CACHE_LINE
-from nnlite_kernels.cpu.images.geometry import Images, Window, pixel
+from nnlite_kernels.cpu.images.geometry import AHEAD, prefetch_run, Images, Window, pixel
 from nnlite_kernels.cpu.runtime import (
     LANES,
     Floats,
@@ -86,9 +86,11 @@ def walker(visit: Callable[..., None], extra: Any = Floats) -> Callable[..., Non
         offsets, taps = lists + 2 * task * room, lists + (2 * task + 1) * room
         last_left = x.cols - 1 - (across.taps - 1) * across.dilation
         cells, size = 0, down.taps * across.taps
+        each = ceil_div(down.stride * x.row_stride, y.cols) if y.rows > 1 else 0
         for line in range(start // y.cols, ceil_div(stop, y.cols)):
             image, row = divmod(line, y.rows)
             top, listed = down.first + row * down.stride, False
+            coming = pixel(x, image, top + (down.taps - 1) * down.dilation + 1, 0)
             for col in range(max(start - line * y.cols, 0), min(stop - line * y.cols, y.cols)):
                 left = across.first + col * across.stride
                 whole = 0 <= left <= last_left
@@ -96,6 +98,8 @@ def walker(visit: Callable[..., None], extra: Any = Floats) -> Callable[..., Non
                     cells, listed = _list_cells(x, window, top, left, offsets, taps), whole
                 corner = pixel(x, image, top, left)
                 place = image * y.image_stride + row * y.row_stride + col * y.col_stride
+                prefetch_run(coming + col * each, each)
+                prefetch_run(y.data + (place + AHEAD), y.channels)
                 at = Visit(task, x, y, corner, cells, offsets, taps, size, place, first, last)
                 visit(at, a, b)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nnlite_kernels import Array
 from nnlite_kernels.cpu.blocks import CACHE_LINE
 from nnlite_kernels.cpu.images.contraction import even_split, tile_vectors
-from nnlite_kernels.cpu.images.geometry import Images, Window, with_fastest
+from nnlite_kernels.cpu.images.geometry import prefetch_run, Images, Window, with_fastest
 from nnlite_kernels.cpu.images.transforms import (
     Axis,
     Place,
@@ -73,6 +73,13 @@ def _locate(tiling: Tiling, tile: int, height: int, width: int) -> tuple[Place, 
     col = col * width - col % across.dilation * (width - 1)
     inputs = Place(image, row + down.first, col + across.first, down.dilation, across.dilation)
     return inputs, Place(image, row, col, down.dilation, across.dilation)
+
+
+@helper
+def _upcoming(images: Images, tiling: Tiling, tile: int, count: int, steps: int) -> tuple[Floats, int]:
+    """About where some tiles lie, a row of tiles early, and a step's share of their floats."""
+    each = ceil_div(images.count * images.image_stride, tiling.total)
+    return images.data + (tile + tiling.across) * each, round_up(ceil_div(count * each, steps), CACHE_LINE)
 
 
 @helper
@@ -155,7 +162,11 @@ def _make_forward(down: Axis, across: Axis, vectors: int) -> tuple[Kernel, Kerne
                 for t in range(count):
                     place = _locate(tiling, first + t, tile_rows, tile_cols)[0]
                     from_inputs(x, place, 0, x.channels, v + t * depth, v_plane)
+            next_x, x_share = _upcoming(x, tiling, first + count, count, panels * points)
+            next_y, y_share = _upcoming(y, tiling, first, count, panels * points)
             for point in range(points):
+                prefetch_run(next_x + (panel * points + point) * x_share, x_share)
+                prefetch_run(next_y + (panel * points + point) * y_share, y_share)
                 tiles = Matrix(v + point * v_plane, count, x.channels, depth, 1)
                 filters = u + (panel * points + point) * u_plane
                 multiply(tiles, filters, width, m + point * m_plane, False, filters + u_plane)
@@ -216,7 +227,11 @@ def _make_gradient(down: Axis, across: Axis, vectors: int) -> Kernel:
                     source, place = _locate(tiling, first + low + t, tile_rows, tile_cols)
                     from_inputs(x, source, c, c_stop, v + t * inputs, v_plane)
                     from_outputs(grad, place, k, k_stop, g + t * outputs, g_plane)
+                next_x, x_share = _upcoming(x, tiling, first + high, high - low, points)
+                next_g, g_share = _upcoming(grad, tiling, first + high, high - low, points)
                 for point in range(points):
+                    prefetch_run(next_x + point * x_share, x_share)
+                    prefetch_run(next_g + point * g_share, g_share)
                     tiles = Matrix(v + point * v_plane, c_stop - c, high - low, 1, inputs)
                     for panel in range(ceil_div(k_stop - k, width)):
                         right = g + (point * g_plane + panel * width)
