@@ -52,7 +52,9 @@ def test_direct_over_several_blocks_of_rows_and_steps(tasks):
 @given(st.data(), pairs(1, 4), pairs(1, 3), pairs(1, 2), st.integers(1, 3), task_counts)
 def test_transposed(data, taps, stride, dilation, groups, tasks):
     inputs, outputs, size = data.draw(st.tuples(channel_counts, channel_counts, pairs(3, 6)))
-    extra = [data.draw(st.integers(0, step - 1)) for step in stride]
+    extra = [
+        data.draw(st.integers(0, max(pair) - 1)) for pair in zip(stride, dilation, strict=True)
+    ]
     options = stride, data.draw(pairs(0, 1)), extra, groups, dilation
     compare(
         lambda *inputs: F.conv_transpose2d(*inputs, *options),

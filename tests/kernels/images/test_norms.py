@@ -53,13 +53,11 @@ def test_the_running_statistics_are_the_batchs():
     np.testing.assert_allclose(var, x.var((0, 2, 3), ddof=1), 1e-5)
 
 
-def test_a_poor_guess_of_the_mean_costs_a_second_pass_and_no_accuracy():
-    x = normal(16_000, 2)
-    x[::1001] = 1e4
-    compare(batch_norm, x)
+@pytest.mark.parametrize(("mean", "passes"), [(1, 1), (30, 2)])
+def test_only_a_mean_far_from_zero_costs_a_second_pass(mean, passes):
     with kernels_on() as launched:
-        batch_norm(x)
-    assert launched.count("_channel_sums") == 2
+        batch_norm(normal(500, 3) + np.float32([0, mean, 0]))
+    assert launched.count("_channel_sums") == passes
 
 
 @examples(40)

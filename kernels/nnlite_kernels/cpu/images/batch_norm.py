@@ -1,41 +1,61 @@
 """Batch norm in two passes each way: one for two sums a channel, and one to scale and shift.
 
-Channels-last images are a matrix with a column for each channel. The sums are taken about a guess
-of the mean, so that the variance does not cancel. What is done once a channel is done in NumPy.
+Channels-last images are a matrix with a column for each channel. Between the passes, a few scalar
+formulas turn each channel's sums into the terms of the second pass.
 """
 
+import math
 from collections.abc import Sequence
-
-import numpy as np
+from typing import NamedTuple
 
 from nnlite_kernels import Array, Result, settings
 from nnlite_kernels.cpu import small
-from nnlite_kernels.cpu.images.geometry import AHEAD, prefetch_run, channels_first, channels_last
-from nnlite_kernels.cpu.layout import FLOAT32, GRAIN
+from nnlite_kernels.cpu.images.geometry import (
+    channels_first,
+    channels_last,
+    prefetch_run,
+)
+from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, in_c_order
 from nnlite_kernels.cpu.runtime import (
     LANES,
+    PAGE,
     Floats,
     Matrix,
     ceil_div,
     count_tasks,
     empty,
+    helper,
     kernel,
     load,
-    prefetch,
     load_tile,
     new_tile,
+    prefetch_to_write,
     round_up,
     span,
     store,
     store_tile,
+    stream,
+    zeros,
 )
 
 VECTORS = 2
 WIDTH = VECTORS * LANES
 #: Rows that are summed in registers, then in memory. The rest is summed in float64.
-RUN, PART = 32, 4096
+RUN, PART = 16, 2048
+#: The rows of the terms, in y = (x − centre)·scale + shift + grad·factor.
+CENTRE, SCALE, SHIFT, FACTOR = range(4)
 
-_quiet = np.errstate(all="ignore")
+
+class _Layer(NamedTuple):
+    """A channel's mean is its centre plus its `offset`, which keeps what a float32 would lose."""
+
+    channels: int
+    pixels: int
+    eps: float
+    weight: Floats
+    offset: Floats
+    var: Floats
+    terms: Matrix
 
 
 @kernel
@@ -43,143 +63,192 @@ def _channel_sums(
     task: int, n_tasks: int, x: Matrix, centre: Floats, grad: Floats, sums: Floats, parts: int
 ) -> None:
     """Σ u and Σ u·(x − centre) over each part of the rows, where u is `grad` or else x − centre."""
-    zero = new_tile(1, VECTORS)
+    zero, ahead = new_tile(1, VECTORS), RUN * x.cols
     first_part, last_part = span(task, n_tasks, parts, 1)
     for part in range(first_part, last_part):
         start, stop = span(part, parts, x.rows, 1)
         for first in range(start, stop, RUN):
             for j in range(0, x.cols, WIDTH):
-                count, out = x.cols - j, sums + (2 * part * x.cols + j)
+                count, out = x.cols - j, sums + (part * x.cols + j)
                 middle, plain, weighted = load_tile(zero, centre + j, 0, 1, count), zero, zero
                 for i in range(first, min(first + RUN, stop)):
-                    later = (i + RUN) * x.cols + j
-                    prefetch_run(x.data + later, WIDTH)
-                    u = gap = load_tile(zero, x.data + (i * x.cols + j), 0, 1, count) - middle
+                    place = i * x.cols + j
+                    prefetch_run(x.data + (place + ahead), WIDTH)
+                    u = gap = load_tile(zero, x.data + place, 0, 1, count) - middle
                     if grad:
-                        prefetch_run(grad + later, WIDTH)
-                        u = load_tile(zero, grad + (i * x.cols + j), 0, 1, count)
+                        prefetch_run(grad + (place + ahead), WIDTH)
+                        u = load_tile(zero, grad + place, 0, 1, count)
                     plain, weighted = plain + u, weighted + u * gap
                 if first > start:
                     plain += load_tile(zero, out, 0, 1, count)
-                    weighted += load_tile(zero, out + x.cols, 0, 1, count)
+                    weighted += load_tile(zero, out + parts * x.cols, 0, 1, count)
                 store_tile(plain, out, 0, 1, count)
-                store_tile(weighted, out + x.cols, 0, 1, count)
+                store_tile(weighted, out + parts * x.cols, 0, 1, count)
 
 
 @kernel
 def _channel_affine(
     task: int, n_tasks: int, x: Matrix, terms: Floats, grad: Floats, out: Floats
 ) -> None:
-    """(x − centre)·scale + shift + grad·factor. `terms` has those four rows; `grad` is optional."""
     cols = x.cols
     start, stop = span(task, n_tasks, x.rows, 1)
     for i in range(start * cols, stop * cols, cols):
         for j in range(0, cols, LANES):
             count = cols - j
-            prefetch(x.data, i + j + AHEAD)
-            prefetch(out, i + j + AHEAD)
-            value = load(x.data, i + j, count) - load(terms, j, count)
-            value = value * load(terms, cols + j, count) + load(terms, 2 * cols + j, count)
+            value = stream(x.data, i + j, count) - load(terms, CENTRE * cols + j, count)
+            value *= load(terms, SCALE * cols + j, count)
+            value += load(terms, SHIFT * cols + j, count)
             if grad:
-                prefetch(grad, i + j + AHEAD)
-                value += load(grad, i + j, count) * load(terms, 3 * cols + j, count)
+                value += stream(grad, i + j, count) * load(terms, FACTOR * cols + j, count)
+            prefetch_to_write(out, i + j + PAGE)
             store(out, i + j, value, count)
 
 
-def _as_matrix(x: Array) -> tuple[Array, int]:
-    """With few channels, several pixels share a row, to fill its vectors. Also returns how many."""
-    channels = x.shape[3]
-    fold = max(WIDTH // channels, 1)
-    while x.size // channels % fold:
-        fold -= 1
-    return x.reshape(-1, fold * channels), fold
+@helper
+def _totals(sums: Matrix, c: int) -> tuple[float, float]:
+    plain, weighted, half = 0.0, 0.0, sums.rows // 2
+    for i in range(half):
+        plain += sums.data[i * sums.cols + c]
+        weighted += sums.data[(half + i) * sums.cols + c]
+    return plain, weighted
 
 
-def _terms(fold: int, channels: int, *rows: Array | float) -> Array:
-    terms = np.empty((len(rows), fold, channels), FLOAT32)
-    for index, row in enumerate(rows):
-        terms[index] = row
-    return terms
+@helper
+def _set_term(layer: _Layer, row: int, c: int, value: float) -> None:
+    while c < layer.terms.cols:
+        layer.terms.data[row * layer.terms.cols + c] = value
+        c += layer.channels
 
 
-def _sums(x: Array, centre: Array, grad: Array | None) -> Array:
-    (matrix, fold), channels = _as_matrix(x), x.shape[3]
-    n_tasks = count_tasks(x.size, GRAIN)
-    parts = min(round_up(ceil_div(len(matrix), PART), n_tasks), len(matrix))
-    sums = empty((parts, 2, fold, channels))
-    _channel_sums.launch(n_tasks, matrix, _terms(fold, channels, centre), grad, sums, parts)
-    totals: Array = np.add.reduce(sums, (0, 2), np.float64)
-    return totals
+@helper
+def _factors(layer: _Layer, c: int) -> tuple[float, float]:
+    """1 / σ, and weight / σ."""
+    inverse = 1 / math.sqrt(layer.var[c] + layer.eps)
+    return inverse, inverse * layer.weight[c] if layer.weight else inverse
 
 
-def _affine(x: Array, grad: Array | None, *rows: Array | float) -> Array:
-    (matrix, fold), out = _as_matrix(x), empty(x.shape)
-    terms = _terms(fold, x.shape[3], *rows)
-    _channel_affine.launch(count_tasks(x.size, GRAIN), matrix, terms, grad, out)
-    return channels_first(out)
+@kernel
+def _statistics(
+    task: int, n_tasks: int, layer: _Layer, sums: Matrix, mean: Floats, cancelled: Floats
+) -> None:
+    for c in range(layer.channels):
+        plain, square = _totals(sums, c)
+        offset, square = plain / layer.pixels, square / layer.pixels
+        if offset * offset > 0.8 * square:
+            cancelled[0] = 1
+        centre = layer.terms.data[c]
+        mean[c], layer.var[c] = centre + offset, abs(square - offset * offset)
+        layer.offset[c] = centre - mean[c] + offset
 
 
-def _statistics(x: Array) -> tuple[Array, Array, Array]:
-    """A float32 near each channel's mean, the mean's offset from that, and the variance."""
-    pixels = x.reshape(-1, x.shape[3])
-    sample = pixels[:: len(pixels) // 16 | 1]
-    centre = np.add.reduce(sample, 0) / len(sample)
-    offset, square = _sums(x, centre, None) / len(pixels)
-    if (offset * offset > 0.9 * square).any():  # a poor guess, but now the mean is known
-        centre = (centre + offset).astype(FLOAT32)
-        offset, square = _sums(x, centre, None) / len(pixels)
-    return centre, offset, np.maximum(square - offset * offset, 0)
+@kernel
+def _forward_terms(task: int, n_tasks: int, layer: _Layer, mean: Floats, bias: Floats) -> None:
+    for c in range(layer.channels):
+        scale = _factors(layer, c)[1]
+        _set_term(layer, CENTRE, c, mean[c])
+        _set_term(layer, SCALE, c, scale)
+        _set_term(layer, SHIFT, c, (bias[c] if bias else 0) - layer.offset[c] * scale)
+
+
+@kernel
+def _backward_terms(
+    task: int, n_tasks: int, layer: _Layer, sums: Matrix, for_weight: Floats, for_bias: Floats
+) -> None:
+    for c in range(layer.channels):
+        (inverse, scale), (plain, weighted) = _factors(layer, c), _totals(sums, c)
+        moment = (weighted - layer.offset[c] * plain) * inverse
+        for_weight[c], for_bias[c] = moment, plain
+        slope = -moment * inverse * scale / layer.pixels
+        _set_term(layer, SCALE, c, slope)
+        _set_term(layer, SHIFT, c, -plain * scale / layer.pixels - layer.offset[c] * slope)
+        _set_term(layer, FACTOR, c, scale)
+
+
+class _Passes:
+    """The passes over one batch. With few channels, several pixels share a row to fill vectors."""
+
+    def __init__(self, x: Array, weight: Array | None, var: Array, eps: float) -> None:
+        x = channels_last(x)
+        self.shape, self.channels, pixels = x.shape, x.shape[3], x.size // x.shape[3]
+        fold = 1 if self.channels % WIDTH == 0 else max(8 * WIDTH // self.channels, 1)
+        while pixels % fold:
+            fold -= 1
+        self.x, self.n_tasks = x.reshape(pixels // fold, -1), count_tasks(x.size, GRAIN)
+        self.terms = zeros((4, fold * self.channels))
+        offset = zeros((self.channels,))
+        self.layer = (
+            self.channels,
+            pixels,
+            eps,
+            _vector(weight),
+            offset,
+            in_c_order(var),
+            self.terms,
+        )
+
+    def sums(self, grad: Array | None) -> Array:
+        parts = min(round_up(ceil_div(len(self.x), PART), self.n_tasks), len(self.x))
+        sums = empty((2 * parts * self.x.shape[1] // self.channels, self.channels))
+        _channel_sums.launch(self.n_tasks, self.x, self.terms, grad, sums, parts)
+        return sums
+
+    def affine(self, x: Array, terms: Array, grad: Array | None) -> Array:
+        out = empty(self.shape)
+        _channel_affine.launch(self.n_tasks, x, terms, grad, out)
+        return channels_first(out)
+
+    def parameter_gradients(self, grad: Array) -> tuple[Array, Array, Array]:
+        """Also returns the terms of the input's gradient in training."""
+        found = empty((self.channels,)), empty((self.channels,)), self.terms.copy()
+        _backward_terms.launch(1, (*self.layer[:-1], found[2]), self.sums(grad), *found[:2])
+        return found
+
+
+def _vector(values: Array | None) -> Array | None:
+    return None if values is None else in_c_order(values)
 
 
 def _accepts(x: Array) -> bool:
     return x.dtype == FLOAT32 and x.size >= (1 if settings.forced else small.SIZE)
 
 
-def _wanted(needs: Sequence[bool], *sums: Array) -> list[Array | None]:
-    return [each.astype(FLOAT32) if need else None for need, each in zip(needs, sums, strict=True)]
-
-
-@_quiet
 def batch_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float) -> Result | None:
     if not _accepts(x):
         return None
-    x, count = channels_last(x), x.size // x.shape[1]
-    centre, offset, var = _statistics(x)
-    inverse = 1 / np.sqrt(var + eps)
-    scale = inverse if weight is None else inverse * weight
-    y = _affine(x, None, centre, scale, (0 if bias is None else bias) - offset * scale)
+    mean, var, cancelled = empty(x.shape[1:2]), empty(x.shape[1:2]), zeros((1,))
+    passes = _Passes(x, weight, var, eps)
+    # Sums about 0 lose the variance of a channel far from 0. Then sum again, about the mean.
+    for _ in range(2):
+        _statistics.launch(1, passes.layer, passes.sums(None), mean, cancelled)
+        _forward_terms.launch(1, passes.layer, mean, _vector(bias))
+        if not cancelled[0]:
+            break
 
-    @_quiet
-    def backward(needs: Sequence[bool], grad: Array, *_: Array) -> list[Array | None]:
-        grad, for_x = channels_last(grad), None
-        for_bias, moment = _sums(x, centre, grad)
-        for_weight = (moment - offset * for_bias) * inverse
-        if needs[0]:
-            slope = for_weight * inverse * scale / -count
-            for_x = _affine(
-                x, grad, centre, slope, for_bias * scale / -count - offset * slope, scale
-            )
-        return [for_x, *_wanted(needs[1:], for_weight, for_bias)]
+    def backward(needs: Sequence[bool], grad: Array, *_: Array) -> Sequence[Array | None]:
+        grad = channels_last(grad)
+        for_weight, for_bias, terms = passes.parameter_gradients(grad)
+        for_x = passes.affine(passes.x, terms, grad) if needs[0] else None
+        return for_x, for_weight if needs[1] else None, for_bias if needs[2] else None
 
-    return (y, (centre + offset).astype(FLOAT32), var.astype(FLOAT32)), backward
+    return (passes.affine(passes.x, passes.terms, None), mean, var), backward
 
 
-@_quiet
 def batch_norm_eval(
     x: Array, mean: Array, var: Array, weight: Array | None, bias: Array | None, *, eps: float
 ) -> Result | None:
     if not _accepts(x):
         return None
-    x, inverse = channels_last(x), 1 / np.sqrt(var + eps)
-    scale = inverse if weight is None else inverse * weight
+    passes = _Passes(x, weight, var, eps)
+    _forward_terms.launch(1, passes.layer, in_c_order(mean), _vector(bias))
 
-    @_quiet
-    def backward(needs: Sequence[bool], grad: Array) -> list[Array | None]:
-        grad = channels_last(grad)
-        for_x = _affine(grad, None, 0, scale, 0) if needs[0] else None
-        if not any(needs[3:]):
-            return [for_x, None, None, None, None]
-        for_bias, moment = _sums(x, mean, grad)
-        return [for_x, None, None, *_wanted(needs[3:], moment * inverse, for_bias)]
+    def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
+        grad, found = channels_last(grad), list[Array | None]([None] * 5)
+        if needs[0]:
+            only_scale = zeros(passes.terms.shape)
+            only_scale[SCALE] = passes.terms[SCALE]
+            found[0] = passes.affine(grad.reshape(passes.x.shape), only_scale, None)
+        if any(needs[3:]):
+            found[3:] = passes.parameter_gradients(grad)[:2]
+        return [each if need else None for each, need in zip(found, needs, strict=True)]
 
-    return _affine(x, None, mean, scale, 0 if bias is None else bias), backward
+    return passes.affine(passes.x, passes.terms, None), backward

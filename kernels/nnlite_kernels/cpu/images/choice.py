@@ -5,12 +5,10 @@ from typing import Protocol
 
 from nnlite_kernels import Array
 from nnlite_kernels.cpu.images import depthwise, direct, few_outputs
-from nnlite_kernels.cpu.images.geometry import Window
+from nnlite_kernels.cpu.images.geometry import PLANS, Shape, Window
 from nnlite_kernels.cpu.images.transforms import Axis
-from nnlite_kernels.cpu.images.winograd import Winograd
+from nnlite_kernels.cpu.images.winograd import Winograd, lay_tiles
 from nnlite_kernels.cpu.runtime import LANES, ceil_div, round_up
-
-Shape = tuple[int, ...]
 
 #: Times, in multiply-adds of one vector: to move a vector to or from one of Winograd's points, to
 #: do so for a filter and for its gradient, and to pack a vector for the direct product.
@@ -36,7 +34,7 @@ class Technique(Protocol):
         """Partial sums of the filters' gradient, along a new first axis."""
 
 
-@functools.lru_cache(1024)
+@functools.lru_cache(PLANS)
 def for_values(pixels: Shape, filters: Shape, window: Window) -> Technique:
     """The technique for outputs of (images, rows, columns) `pixels`, and filters of this shape."""
     groups, rows, cols, inputs, outputs = filters
@@ -50,7 +48,7 @@ def for_values(pixels: Shape, filters: Shape, window: Window) -> Technique:
     return _cheapest(pixels, filters, window, FILTER_COST)
 
 
-@functools.lru_cache(1024)
+@functools.lru_cache(PLANS)
 def for_filter_gradient(pixels: Shape, filters: Shape, window: Window) -> Technique:
     """The technique for the gradient of these filters."""
     groups, _, _, inputs, outputs = filters
@@ -61,6 +59,7 @@ def for_filter_gradient(pixels: Shape, filters: Shape, window: Window) -> Techni
     return direct if groups > 1 else _cheapest(pixels, filters, window, FILTER_GRADIENT_COST)
 
 
+@functools.lru_cache(PLANS)
 def merges_phases(filters: Shape, window: Window) -> bool:
     """Whether the phases of a transposed convolution are too narrow, or too many, to go singly."""
     (groups, _, _, channels, _), (down, across) = filters, window
@@ -85,7 +84,7 @@ def _cheapest(pixels: Shape, filters: Shape, window: Window, filter_cost: int) -
             down, across = (
                 Axis(points - taps + 1 if taps > 1 else 1, taps) for taps in (rows, cols)
             )
-            tiles = Winograd(down, across).tiling(pixels, window).total
+            tiles = lay_tiles(down, across, pixels, window).total
             each_point = tiles * (vectors + TRANSFORM_COST * moved) + filter_cost * vectors
             costs[Winograd(down, across)] = down.points * across.points * each_point
     return min(costs, key=costs.__getitem__)

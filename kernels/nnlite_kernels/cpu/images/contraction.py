@@ -10,8 +10,8 @@ import math
 from typing import NamedTuple
 
 from nnlite_kernels import Array
-from nnlite_kernels.cpu.blocks import pack, prefetch_rows, by_rows
-from nnlite_kernels.cpu.images.geometry import fill_zeros
+from nnlite_kernels.cpu.blocks import by_rows, pack, prefetch_rows
+from nnlite_kernels.cpu.images.geometry import PLANS, Shape, fill_zeros
 from nnlite_kernels.cpu.products import PRODUCT_GRAIN
 from nnlite_kernels.cpu.runtime import (
     LANES,
@@ -26,7 +26,7 @@ from nnlite_kernels.cpu.runtime import (
     kernel,
     load_tile,
     new_tile,
-    prefetch,
+    prefetch_to_write,
     round_up,
     routine,
     scratch,
@@ -116,7 +116,7 @@ def _make_kernel(vectors: int) -> Kernel:
         tile, row = new_tile(height, vectors), new_tile(1, vectors)
         for i in range(height):
             for j in range(vectors):
-                prefetch(out, places[i] + j * LANES)
+                prefetch_to_write(out, places[i] + j * LANES)
         for k in range(depth):
             tile = add_outer(tile, a + steps[k], rows, panel + k * width)
         if add:
@@ -163,7 +163,9 @@ def _make_kernel(vectors: int) -> Kernel:
                 pack_panel(b, steps, depth, cols, plan.b_col_stride, panel)
                 step = steps[1] - steps[0] if depth > 1 else 0
                 later = b + (steps[depth - 1] + step)
-                upcoming = by_rows(Matrix(later, min(last - k - depth, DEPTH), cols, step, plan.b_col_stride))
+                upcoming = by_rows(
+                    Matrix(later, min(last - k - depth, DEPTH), cols, step, plan.b_col_stride)
+                )
                 quota = ceil_div(upcoming.rows * height, end - i)
                 _list_offsets(a_steps, k, depth, steps, depth)
                 for r in range(0, end - i, height):
@@ -196,13 +198,19 @@ def contract(a: Array, b: Array, out: Array, bias: Array | None) -> None:
 
     i and k are three axes each. `out` and `bias` are contiguous along j, and `b` along j or k.
     """
-    parts, groups, outer, middle, inner, cols = out.shape
-    rows, vectors = outer * middle * inner, tile_vectors(cols)
-    panels = ceil_div(cols, vectors * LANES)
-    n_tasks = count_tasks(a.size * panels * vectors * LANES, PRODUCT_GRAIN)
-    blocks = even_split(ceil_div(rows, BLOCK), parts * groups * panels, n_tasks)
-    blocks = min(blocks, ceil_div(rows, TILE_ROWS[vectors]))
-    strides = a.strides[0] // 4, b.strides[0] // 4, b.strides[-1] // 4 if cols > 1 else 1
-    plan = parts, groups, blocks, cols, *strides, out.strides[0] // 4, out.strides[1] // 4
+    n_tasks = count_tasks(a.size * max(out.shape[-1], LANES), PRODUCT_GRAIN)
+    compiled, plan = _plan(out.shape, a.strides, b.strides, out.strides, n_tasks)
     grids = a[0, ..., 0, 0, 0], a[0, 0, 0, 0], b[0, ..., 0], out[0, 0, ..., 0]
-    _make_kernel(vectors).launch(n_tasks, *grids, bias, plan)
+    compiled.launch(n_tasks, *grids, bias, plan)
+
+
+@functools.lru_cache(PLANS)
+def _plan(shape: Shape, a: Shape, b: Shape, out: Shape, n_tasks: int) -> tuple[Kernel, Plan]:
+    """For a result of this shape, from the strides of the three arrays."""
+    parts, groups, outer, middle, inner, cols = shape
+    rows, vectors = outer * middle * inner, tile_vectors(cols)
+    others = parts * groups * ceil_div(cols, vectors * LANES)
+    blocks = even_split(ceil_div(rows, BLOCK), others, n_tasks)
+    blocks = min(blocks, ceil_div(rows, TILE_ROWS[vectors]))
+    strides = (stride // 4 for stride in (a[0], b[0], b[-1] if cols > 1 else 4, *out[:2]))
+    return _make_kernel(vectors), Plan(parts, groups, blocks, cols, *strides)

@@ -4,23 +4,38 @@ A register tile holds a few pixels by a few vectors of output channels. It serve
 dilation and group count, and even one input channel fills its vectors.
 """
 
+import functools
+
 from nnlite_kernels import Array
 from nnlite_kernels.cpu.images.contraction import contract, count_parts
-from nnlite_kernels.cpu.images.geometry import Window, by_group, patches, with_fastest
+from nnlite_kernels.cpu.images.geometry import (
+    PLANS,
+    Shape,
+    Window,
+    by_group,
+    memory_order,
+    patches,
+    with_fastest,
+)
 from nnlite_kernels.cpu.runtime import empty
 
 
 def correlate(x: Array, filters: Array, bias: Array | None, window: Window, out: Array) -> None:
     """Fill `out` with the product of each window of `x` and the filters."""
-    groups, strides = len(filters), filters.strides
-    windows = patches(x, window, out.shape[1:3], groups)
-    # The taps go in the filters' memory order, so that packing them is a plain transpose.
-    order = sorted((1, 2, 3), key=lambda axis: (filters.shape[axis] > 1, -abs(strides[axis])))
-    filters = filters.transpose(0, *order, 4)
+    groups = len(filters)
+    filter_axes, window_axes = _tap_order(filters.strides)
+    filters = filters.transpose(filter_axes)
     if not filters[0, ..., 0].flags.c_contiguous:
         filters = with_fastest(filters, 4)
-    windows = windows.transpose(0, 1, 2, 3, *(3 + axis for axis in order))
+    windows = patches(x, window, out.shape[1:3], groups).transpose(window_axes)
     contract(windows, filters, by_group(out, groups)[None], bias)
+
+
+@functools.lru_cache(PLANS)
+def _tap_order(strides: Shape) -> tuple[Shape, Shape]:
+    """Taps go in the filters' memory order, so that packing them is a plain transpose."""
+    order = memory_order(strides[1:4])[0]
+    return (0, *(1 + axis for axis in order), 4), (0, 1, 2, 3, *(4 + axis for axis in order))
 
 
 def filter_gradient(x: Array, grad: Array, window: Window, groups: int) -> Array:

@@ -5,33 +5,39 @@ vector holds many channels of a pixel. nnlite sees the same memory as NCHW, thro
 Filters are (groups, rows, columns, inputs, outputs) views of a weight, in any memory order.
 """
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from nnlite_kernels import Array
-from nnlite_kernels.cpu.blocks import CACHE_LINE
-from nnlite_kernels.cpu.layout import GRAIN, copy_into, in_c_order
+from nnlite_kernels.cpu.layout import GRAIN, in_c_order
 from nnlite_kernels.cpu.runtime import (
+    CACHE_LINE,
     LANES,
+    PAGE,
     Floats,
     count_tasks,
     empty,
     helper,
     kernel,
-    load,
     prefetch,
+    prefetch_to_write,
     routine,
     span,
     splat,
     store,
+    stream,
 )
 
+#: What is worked out from a layer's shapes is remembered, for this many layers.
+PLANS = 1024
+
+Shape: TypeAlias = tuple[int, ...]
 Pair: TypeAlias = tuple[int, int]
 #: ((top, bottom), (left, right))
 Padding: TypeAlias = tuple[Pair, Pair]
-#: How many floats ahead of a plain pass over memory to prefetch.
-AHEAD = 1024
 
 
 class Images(NamedTuple):
@@ -72,15 +78,20 @@ class Window(NamedTuple):
     across: Slide
 
 
+#: `correlate(x, filters, bias, window, out)`
+Correlate: TypeAlias = Callable[[Array, Array, Array | None, Window, Array], None]
+
+
+@functools.lru_cache(PLANS)
 def slide_over(
-    x: Array, taps: tuple[int, ...], stride: Pair, padding: Padding, dilation: Pair
+    images: Shape, taps: Shape, stride: Pair, padding: Padding, dilation: Pair
 ) -> tuple[Window, Pair]:
     """The window with these options, and how many times it fits down and across the images."""
     (top, bottom), (left, right) = padding
     down = Slide(taps[0], stride[0], dilation[0], -top)
     across = Slide(taps[1], stride[1], dilation[1], -left)
-    rows = (top + x.shape[1] + bottom - down.extent(1)) // down.stride + 1
-    cols = (left + x.shape[2] + right - across.extent(1)) // across.stride + 1
+    rows = (top + images[1] + bottom - down.extent(1)) // down.stride + 1
+    cols = (left + images[2] + right - across.extent(1)) // across.stride + 1
     return Window(down, across), (rows, cols)
 
 
@@ -94,14 +105,20 @@ def channels_first(x: Array) -> Array:
     return x.transpose(0, 3, 1, 2)
 
 
+@functools.lru_cache(PLANS)
+def memory_order(strides: Shape, last: int | None = None) -> tuple[Shape, Shape]:
+    """The axes from slowest to fastest in memory, but for `last`; and the order that undoes it."""
+    axes = range(len(strides))
+    order = tuple(sorted(axes, key=lambda axis: (axis == last, -abs(strides[axis]))))
+    return order, tuple(map(order.index, axes))
+
+
 def with_fastest(array: Array, axis: int) -> Array:
     """`array`, or a copy of it, with the elements along `axis` side by side in memory."""
-    strides = array.strides
-    if strides[axis] == array.itemsize or array.shape[axis] == 1:
+    if array.strides[axis] == array.itemsize or array.shape[axis] == 1:
         return array
-    order = sorted(range(array.ndim), key=lambda each: (each == axis, -abs(strides[each])))
-    block = empty([array.shape[each] for each in order])
-    return copy_into(block.transpose([order.index(each) for each in range(array.ndim)]), array)
+    order, back = memory_order(array.strides, axis)
+    return in_c_order(array.transpose(order)).transpose(back)
 
 
 @helper
@@ -136,9 +153,8 @@ def _pad(task: int, n_tasks: int, x: Images, out: Images, top: int, left: int) -
             source = pixel(x, line // out.rows, row, 0)
             fill_zeros(target, before)
             for i in range(0, size, LANES):
-                prefetch(source, i + AHEAD)
-                prefetch(target, i + AHEAD)
-                store(target, before + i, load(source, i, size - i), size - i)
+                prefetch_to_write(target, i + PAGE)
+                store(target, before + i, stream(source, i, size - i), size - i)
             fill_zeros(target + before + size, total - before - size)
         else:
             fill_zeros(target, total)
@@ -159,7 +175,7 @@ def padded(x: Array, rows: Pair, cols: Pair) -> tuple[Array, int, int]:
     return out, top, left
 
 
-def covering(x: Array, window: Window, size: tuple[int, ...]) -> tuple[Array, Window]:
+def covering(x: Array, window: Window, size: Shape) -> tuple[Array, Window]:
     """The images padded for this many windows down and across, and the window to slide there."""
     down, across = window
     x, top, left = padded(
@@ -170,7 +186,7 @@ def covering(x: Array, window: Window, size: tuple[int, ...]) -> tuple[Array, Wi
     return x, Window(down.moved(top), across.moved(left))
 
 
-def patches(x: Array, window: Window, size: tuple[int, ...], groups: int) -> Array:
+def patches(x: Array, window: Window, size: Shape, groups: int) -> Array:
     """Every window as a view: (group, image, window's row and column, tap's, channel)."""
     x, (down, across) = covering(x, window, size)
     channels, (image, row, col, item) = x.shape[3] // groups, x.strides

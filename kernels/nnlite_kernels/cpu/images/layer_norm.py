@@ -16,6 +16,7 @@ from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, in_c_order
 from nnlite_kernels.cpu.linear import column_sums
 from nnlite_kernels.cpu.runtime import (
     LANES,
+    PAGE,
     Floats,
     Matrix,
     Vec,
@@ -28,10 +29,12 @@ from nnlite_kernels.cpu.runtime import (
     lane_sum,
     load,
     missing,
+    prefetch_to_write,
     round_up,
     span,
     splat,
     store,
+    stream,
     where,
 )
 
@@ -49,9 +52,9 @@ def _means(
         first, second = splat(0.0), splat(0.0)
         for j in range(start, min(start + RUN, size), LANES):
             count = min(size - j, LANES)
-            u = gap = where(lane_numbers() < count, load(x, j, count) - centre, 0.0)
+            u = gap = where(lane_numbers() < count, stream(x, j, count) - centre, 0.0)
             if grad:
-                u = load(grad, j, count) * load(weight, j, count)
+                u = stream(grad, j, count) * load(weight, j, count)
             first, second = first + u, second + u * gap
         plain, weighted = plain + lane_sum(first), weighted + lane_sum(second)
     return plain * (1 / size), weighted * (1 / size)
@@ -84,6 +87,7 @@ def _layer_norm(
             value = _normal(load(row, j, size - j), note) * load(weight, j, size - j)
             if bias:
                 value += load(bias, j, size - j)
+            prefetch_to_write(y, i * size + j + PAGE)
             store(y, i * size + j, value, size - j)
 
 
@@ -112,6 +116,7 @@ def _layer_norm_gradient(
             for j in range(0, size, LANES):
                 normal, g = _normal(load(row, j, size - j), note), load(above, j, size - j)
                 value = (g * load(weight, j, size - j) - mean - normal * slope) * note[2]
+                prefetch_to_write(out, i * size + j + PAGE)
                 store(out, i * size + j, value, size - j)
                 store(totals, j, load(totals, j) + g * normal)
                 store(totals, stride + j, load(totals, stride + j) + g)

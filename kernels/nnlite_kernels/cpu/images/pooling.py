@@ -41,9 +41,9 @@ from nnlite_kernels.cpu.runtime import (
     helper,
     kernel,
     load,
-    prefetch,
     load_tile,
     new_tile,
+    prefetch,
     routine,
     span,
     splat,
@@ -145,7 +145,7 @@ def _pool(
     if x.dtype != FLOAT32 or x.size < (1 if settings.forced else small.SIZE):
         return None
     x = channels_last(x)
-    window, size = slide_over(x, taps, stride, padding, dilation)
+    window, size = slide_over(x.shape, taps, stride, padding, dilation)
     numbers = Ints if largest and math.prod(taps) > 256 else Bytes
     pool, unpool = _make_kernels(largest, numbers)
     shape, n_tasks = x.shape, count_tasks(x.size, GRAIN)

@@ -4,23 +4,21 @@ With a stride of s, each pixel of the input owns s × s pixels of the result. Ta
 times the channels fills the vectors when channels are few, as they are in a colour image.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from nnlite_kernels import Array
-from nnlite_kernels.cpu.images.geometry import Slide, Window
+from nnlite_kernels.cpu.images.geometry import Correlate, Shape, Slide, Window
 from nnlite_kernels.cpu.layout import in_c_order
 from nnlite_kernels.cpu.runtime import ceil_div, empty, zeros
 
 
 def spread(
-    correlate: Callable[[Array, Array, Array | None, Window, Array], None],
+    correlate: Correlate,
     y: Array,
     filters: Array,
     bias: Array | None,
     window: Window,
-    size: tuple[int, ...],
+    size: Shape,
 ) -> Array:
     """Images of this size from `y`, for one group and no dilation."""
     (_, height, width, channels, outputs), tall, wide = filters.shape, *(s.stride for s in window)

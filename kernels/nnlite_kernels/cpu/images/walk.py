@@ -10,10 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnlite_kernels import Array
-from nnlite_kernels.cpu.blocks import CACHE_LINE
-from nnlite_kernels.cpu.images.geometry import AHEAD, prefetch_run, Images, Window, pixel
+from nnlite_kernels.cpu.images.geometry import (
+    Images,
+    Window,
+    pixel,
+    prefetch_run,
+)
 from nnlite_kernels.cpu.runtime import (
+    CACHE_LINE,
     LANES,
+    PAGE,
     Floats,
     Longs,
     ceil_div,
@@ -99,7 +105,7 @@ def walker(visit: Callable[..., None], extra: Any = Floats) -> Callable[..., Non
                 corner = pixel(x, image, top, left)
                 place = image * y.image_stride + row * y.row_stride + col * y.col_stride
                 prefetch_run(coming + col * each, each)
-                prefetch_run(y.data + (place + AHEAD), y.channels)
+                prefetch_run(y.data + (place + PAGE), y.channels)
                 at = Visit(task, x, y, corner, cells, offsets, taps, size, place, first, last)
                 visit(at, a, b)
 

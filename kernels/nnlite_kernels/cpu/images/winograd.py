@@ -10,9 +10,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from nnlite_kernels import Array
-from nnlite_kernels.cpu.blocks import CACHE_LINE
 from nnlite_kernels.cpu.images.contraction import even_split, tile_vectors
-from nnlite_kernels.cpu.images.geometry import prefetch_run, Images, Window, with_fastest
+from nnlite_kernels.cpu.images.geometry import (
+    PLANS,
+    Images,
+    Shape,
+    Window,
+    prefetch_run,
+    with_fastest,
+)
 from nnlite_kernels.cpu.images.transforms import (
     Axis,
     Place,
@@ -23,6 +29,7 @@ from nnlite_kernels.cpu.images.transforms import (
 )
 from nnlite_kernels.cpu.products import PRODUCT_GRAIN
 from nnlite_kernels.cpu.runtime import (
+    CACHE_LINE,
     LANES,
     REGISTERS,
     Floats,
@@ -48,8 +55,8 @@ from nnlite_kernels.cpu.runtime import (
 TILE_ROWS = {4: 6, 3: 8, 2: 8, 1: 8} if REGISTERS == 32 else {2: 6, 1: 8}
 #: Tiles in a block, forward and for the filters' gradient. Every register tile's rows divide them.
 BLOCK, GRADIENT_BLOCK = 24, 48
-#: The transforms magnify rounding, so no sum runs over more terms than this before it is set aside.
-LONGEST_SUM = 128
+#: The transforms magnify rounding, so a sum is set aside after this many terms or blocks.
+LONGEST_SUM, MOST_BLOCKS = 128, 64
 #: The most channels, of each side, whose gradient a task holds at once.
 SLICE = 128
 
@@ -76,10 +83,14 @@ def _locate(tiling: Tiling, tile: int, height: int, width: int) -> tuple[Place, 
 
 
 @helper
-def _upcoming(images: Images, tiling: Tiling, tile: int, count: int, steps: int) -> tuple[Floats, int]:
+def _upcoming(
+    images: Images, tiling: Tiling, tile: int, count: int, steps: int
+) -> tuple[Floats, int]:
     """About where some tiles lie, a row of tiles early, and a step's share of their floats."""
     each = ceil_div(images.count * images.image_stride, tiling.total)
-    return images.data + (tile + tiling.across) * each, round_up(ceil_div(count * each, steps), CACHE_LINE)
+    return images.data + (tile + tiling.across) * each, round_up(
+        ceil_div(count * each, steps), CACHE_LINE
+    )
 
 
 @helper
@@ -144,7 +155,8 @@ def _make_forward(down: Axis, across: Axis, vectors: int) -> tuple[Kernel, Kerne
         y: Images,
         tiling: Tiling,
         block: int,
-        work: Matrix,
+        work: Floats,
+        each: int,
     ) -> None:
         depth, panels = round_up(x.channels, LANES), ceil_div(y.channels, width)
         u_plane, v_plane, m_plane = (
@@ -152,7 +164,7 @@ def _make_forward(down: Axis, across: Axis, vectors: int) -> tuple[Kernel, Kerne
             _plane(block, depth),
             _plane(block, width),
         )
-        v = work.data + task * work.row_stride
+        v = work + task * each
         m = v + points * v_plane
         start, stop = span(task, n_tasks, ceil_div(tiling.total, block) * panels, 1)
         for unit in range(start, stop):
@@ -198,16 +210,16 @@ def _make_gradient(down: Axis, across: Axis, vectors: int) -> Kernel:
         grad: Images,
         sums: Images,
         tiling: Tiling,
-        block: int,
         inputs: int,
         outputs: int,
-        work: Matrix,
+        work: Floats,
+        each: int,
     ) -> None:
         """Each unit sums a part of the tiles, for a slice of `inputs` × `outputs` channels."""
-        v_plane, g_plane = _plane(block, inputs), _plane(block, outputs)
+        v_plane, g_plane = _plane(GRADIENT_BLOCK, inputs), _plane(GRADIENT_BLOCK, outputs)
         panel_size = round_up(inputs, height) * width
         u_plane = _plane(outputs // width, panel_size)
-        v = work.data + task * work.row_stride
+        v = work + task * each
         g = v + points * v_plane
         u = g + points * g_plane
         parts, tall, wide = (
@@ -220,7 +232,7 @@ def _make_gradient(down: Axis, across: Axis, vectors: int) -> Kernel:
             part, c, k = unit // (tall * wide), unit // wide % tall * inputs, unit % wide * outputs
             c_stop, k_stop = min(c + inputs, x.channels), min(k + outputs, grad.channels)
             first, last = span(part, parts, tiling.total, 1)
-            blocks = ceil_div(last - first, block)
+            blocks = ceil_div(last - first, GRADIENT_BLOCK)
             for index in range(blocks):
                 low, high = span(index, blocks, last - first, 1)
                 for t in range(high - low):
@@ -256,54 +268,55 @@ class Winograd(NamedTuple):
         self, x: Array, filters: Array, bias: Array | None, window: Window, out: Array
     ) -> None:
         """Fill `out` with the product of each window of `x` and the filters."""
-        inputs, outputs = filters.shape[3:]
-        vectors, tiling = tile_vectors(outputs), self.tiling(out.shape, window)
-        width, points = vectors * LANES, self.down.points * self.across.points
-        n_tasks = count_tasks(tiling.total * points * inputs * outputs, PRODUCT_GRAIN)
-        block = min(BLOCK, round_up(ceil_div(tiling.total, n_tasks), TILE_ROWS[vectors]))
-        room = points * (_plane(block, round_up(inputs, LANES)) + _plane(block, width))
-        work, u = _workspace(
-            n_tasks, room, ceil_div(outputs, width) * points * _plane(inputs, width)
-        )
-        transform_filters, convolve = _make_forward(*self, vectors)
-        transform_filters.launch(n_tasks, with_fastest(filters[0].transpose(2, 0, 1, 3), 3), u)
-        convolve.launch(n_tasks, x, u, bias, out, tiling, block, work)
+        n_tasks = count_tasks(out.size * x.shape[3], PRODUCT_GRAIN // 4)
+        plan = _plan_forward(self, out.shape, x.shape[3], window, n_tasks)
+        (transform_filters, convolve), tiling, block, each, shared = plan
+        work = empty((n_tasks * each + shared,))
+        transform_filters.launch(n_tasks, with_fastest(filters[0].transpose(2, 0, 1, 3), 3), work)
+        convolve.launch(n_tasks, x, work, bias, out, tiling, block, work[shared:], each)
 
     def filter_gradient(self, x: Array, grad: Array, window: Window, groups: int) -> Array:
         """Partial sums of the filters' gradient, along a new first axis."""
         inputs, outputs = x.shape[3], grad.shape[3]
-        vectors, tiling = tile_vectors(outputs), self.tiling(grad.shape, window)
-        width, points = vectors * LANES, self.down.points * self.across.points
-        n_tasks = count_tasks(tiling.total * points * inputs * outputs, PRODUCT_GRAIN)
-        tall, wide = ceil_div(inputs, SLICE), ceil_div(outputs, SLICE)
-        some_inputs = round_up(ceil_div(inputs, tall), LANES)
-        some_outputs = round_up(ceil_div(outputs, wide), width)
-        block = GRADIENT_BLOCK
-        parts = even_split(ceil_div(tiling.total, block * LONGEST_SUM // 2), tall * wide, n_tasks)
-        parts = min(parts, tiling.total)
+        n_tasks = count_tasks(grad.size * inputs, PRODUCT_GRAIN // 4)
+        gradient, parts, each, *cuts = _plan_gradient(self, grad.shape, inputs, window, n_tasks)
         sums = empty((parts * inputs, self.down.taps, self.across.taps, outputs))
-        room = _plane(block, some_inputs) + _plane(block, some_outputs)
-        room += _plane(round_up(some_inputs, TILE_ROWS[vectors]), some_outputs)
-        work, _ = _workspace(n_tasks, points * room, 0)
-        _make_gradient(*self, vectors).launch(
-            n_tasks, x, grad, sums, tiling, block, some_inputs, some_outputs, work
-        )
+        gradient.launch(n_tasks, x, grad, sums, *cuts, empty((n_tasks * each,)), each)
         return sums.reshape(parts, 1, inputs, *sums.shape[1:]).transpose(0, 1, 3, 4, 2, 5)
 
-    def tiling(self, outputs: tuple[int, ...], window: Window) -> Tiling:
-        """The tiles for outputs of this shape."""
-        tall, wide = window.down.dilation, window.across.dilation
-        down = ceil_div(outputs[1], self.down.outputs * tall) * tall
-        across = ceil_div(outputs[2], self.across.outputs * wide) * wide
-        return Tiling(outputs[0] * down * across, down, across, window)
+
+def lay_tiles(down: Axis, across: Axis, outputs: Shape, window: Window) -> Tiling:
+    """The tiles for outputs of this shape."""
+    tall, wide = window.down.dilation, window.across.dilation
+    rows = ceil_div(outputs[1], down.outputs * tall) * tall
+    cols = ceil_div(outputs[2], across.outputs * wide) * wide
+    return Tiling(outputs[0] * rows * cols, rows, cols, window)
 
 
-def _workspace(n_tasks: int, each: int, shared: int) -> tuple[Array, Array]:
-    """A row of floats for each task, and some for all of them."""
-    block = empty((_shared_size(n_tasks * each + shared),))
-    return block[: n_tasks * each].reshape(n_tasks, each), block[n_tasks * each :]
+@functools.lru_cache(PLANS)
+def _plan_forward(
+    tile: Winograd, out: Shape, inputs: int, window: Window, n_tasks: int
+) -> tuple[tuple[Kernel, Kernel], Tiling, int, int, int]:
+    """Kernels, tiles, the tiles in a block, and the floats for each task and for the filters."""
+    vectors, tiling = tile_vectors(out[3]), lay_tiles(*tile, out, window)
+    width, points = vectors * LANES, tile.down.points * tile.across.points
+    block = min(BLOCK, round_up(ceil_div(tiling.total, n_tasks), TILE_ROWS[vectors]))
+    each = points * (_plane(block, round_up(inputs, LANES)) + _plane(block, width))
+    shared = ceil_div(out[3], width) * points * _plane(inputs, width)
+    return _make_forward(*tile, vectors), tiling, block, each, shared
 
 
-def _shared_size(size: int) -> int:
-    """Few distinct sizes, so that layers take turns with one block, which stays in the cache."""
-    return 1 << max(size.bit_length(), 21)
+@functools.lru_cache(PLANS)
+def _plan_gradient(
+    tile: Winograd, grad: Shape, inputs: int, window: Window, n_tasks: int
+) -> tuple[Kernel, int, int, Tiling, int, int]:
+    """The kernel, parts, the floats for each task, tiles, and the channels of a slice."""
+    vectors, tiling = tile_vectors(grad[3]), lay_tiles(*tile, grad, window)
+    tall, wide = ceil_div(inputs, SLICE), ceil_div(grad[3], SLICE)
+    rows = round_up(ceil_div(inputs, tall), LANES)
+    cols = round_up(ceil_div(grad[3], wide), vectors * LANES)
+    parts = even_split(ceil_div(tiling.total, GRADIENT_BLOCK * MOST_BLOCKS), tall * wide, n_tasks)
+    room = _plane(GRADIENT_BLOCK, rows) + _plane(GRADIENT_BLOCK, cols)
+    room += _plane(round_up(rows, TILE_ROWS[vectors]), cols)
+    each = tile.down.points * tile.across.points * room
+    return _make_gradient(*tile, vectors), min(parts, tiling.total), each, tiling, rows, cols
