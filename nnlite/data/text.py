@@ -1,0 +1,10 @@
+"""Plain text, for formats that have no reader of their own."""
+
+from nnlite.data.files import MAX_BYTES, TextFile
+from nnlite.serialization import PathLike
+
+
+def read_text(path: PathLike, *, encoding: str | None = None, max_bytes: int = MAX_BYTES) -> str:
+    """A file's text, plain or gzipped, with no byte order mark and with "\\n" as each line's end."""
+    with TextFile(path, "text", encoding, max_bytes).open() as text:
+        return text.read()
