@@ -23,12 +23,16 @@ def batch_size(batch: Any) -> int:
 
 
 def _first_length(part: Any) -> int | None:
-    if isinstance(part, Tensor) or is_array(part):
-        return len(part) if part.ndim else None
-    if isinstance(part, list | tuple | Mapping):
-        for item in part.values() if isinstance(part, Mapping) else part:
+    if isinstance(part, Tensor):
+        part = part.array
+    if isinstance(part, (list, tuple)):
+        for item in part:
             if (size := _first_length(item)) is not None:
                 return size
+    elif is_array(part):
+        return len(part) if part.ndim else None
+    elif isinstance(part, Mapping):
+        return _first_length(list(part.values()))
     return None
 
 
@@ -37,10 +41,17 @@ def beside(weight: Tensor | None, batch: Any) -> Any:
 
     if weight is None:
         return map_tensors(as_tensor, batch)
+    kind = type(weight.array)
+    if isinstance(batch, (list, tuple)):
+        for x in batch:
+            if not (isinstance(x, Tensor) and type(x.array) is kind):
+                break
+        else:  # The usual batch is in place already.
+            return batch
 
     def place(x: TensorLike) -> Tensor:
         if isinstance(x, Tensor):
-            return x if type(x.array) is type(weight.array) else x.to(weight.device)
+            return x if type(x.array) is kind else x.to(weight.device)
         dtype = weight.dtype if x.dtype.kind == "f" else None
         return as_tensor(x, dtype=dtype, device=weight.device)
 

@@ -102,7 +102,7 @@ class _OtherParameters(Module):
     def __init__(self, trainer: Trainer) -> None:
         super().__init__()
         own = set(trainer.model.parameters())
-        trained = [] if trainer.optimizer is None else trainer._params()
+        trained = [] if trainer.optimizer is None else trainer.optimizer._all_params()
         for i, param in enumerate(x for x in trained if x not in own):
             self.register_buffer(str(i), param.detach())
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnlite.core.device import Array, take_non_finite, watch_finite
 from nnlite.core.tensor import Tensor
+from nnlite.train.objective import Number
 
 _WATCHED = ("loss", "gradient")
 
@@ -25,12 +26,14 @@ class NonFiniteError(FloatingPointError):
         )
 
 
-def check_step(step: int, loss: Array, gradient_norm: Array) -> None:
+def check_step(step: int, loss: Number, gradient_norm: Array) -> None:
     """Raise at once on the CPU. A device raises a flag instead, under which updates do nothing."""
-    if not watch_finite(step, [loss, gradient_norm]):
-        for what, value in zip(_WATCHED, (loss, gradient_norm), strict=True):
-            if not math.isfinite(value):
-                raise NonFiniteError(step, what)
+    if not isinstance(loss, float) and watch_finite(step, [loss, gradient_norm]):
+        return
+    if not math.isfinite(loss):
+        raise NonFiniteError(step, "loss")
+    if not math.isfinite(gradient_norm):
+        raise NonFiniteError(step, "gradient")
 
 
 def flagged() -> NonFiniteError | None:

@@ -13,7 +13,7 @@ from nnlite.core.grad_mode import no_grad
 from nnlite.core.tensor import Tensor
 from nnlite.data.collate import map_tensors
 from nnlite.nn.module import Module
-from nnlite.train.batches import joined
+from nnlite.train.batches import beside, joined
 from nnlite.train.feed import check_batches, indexed
 from nnlite.train.tally import Tally
 
@@ -39,7 +39,10 @@ def evaluate(trainer: Trainer, data: Iterable[Any]) -> dict[str, float]:
     tally = Tally(trainer.metrics)
     with evaluating(trainer.model):
         for _, batch in indexed(data):
-            tally.add(trainer._objective(trainer.model, trainer._placed(batch)), trainer._objective)
+            tally.add(
+                trainer._objective(trainer.model, beside(trainer._a_weight, batch)),
+                trainer._objective,
+            )
     if not tally:
         raise ValueError("evaluate: got no batches. A generator is used up after one pass")
     return dict(tally)
@@ -52,7 +55,7 @@ def predict(trainer: Trainer, data: Any, targets: bool, join: bool) -> Any:
     with evaluating(trainer.model):
         for indices, batch in indexed(data):
             places.append(indices)
-            output = _output(trainer, trainer._placed(batch), targets)
+            output = _output(trainer, beside(trainer._a_weight, batch), targets)
             outputs.append(map_tensors(Tensor.cpu, output))
     if not join:
         return outputs

@@ -34,7 +34,7 @@ class Loop:
             started = time.perf_counter()
             group, epoch_ends = trainer._feed.take(trainer.accumulate)
             if group:
-                trainer._running.add_all(trainer._learn(group, started))
+                trainer._learn(group, trainer._running, started)
                 trainer._emit("on_step")
             progress.epoch += epoch_ends
             self._read_clock()
@@ -44,7 +44,7 @@ class Loop:
                 self._check(row)
             if epoch_ends:
                 trainer._running.clear()
-                trainer._schedule.passed("epoch")
+                trainer._schedule.after_epoch()
             trainer._emit("on_settled")
         trainer._read_steps()
 
@@ -68,7 +68,7 @@ class Loop:
 
     def _check(self, row: Row) -> None:
         self.trainer.monitor.check(row, self.progress.step)
-        self.trainer._schedule.checked(self.trainer.monitor.value)
+        self.trainer._schedule.after_check(self.trainer.monitor.value)
         self.trainer._emit("on_check")
 
     def _read_clock(self) -> None:

@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnlite.core.device import Array, is_array, move
+from nnlite.core.grad_mode import no_grad
 from nnlite.core.tensor import Tensor
 from nnlite.ops.operands import colocated
-from nnlite.train.objective import Number, Objective, Outcome, Padding
+from nnlite.train.objective import Number, Objective, Outcome, Padding, total_of
 
 Sums: TypeAlias = list[Number]
 
@@ -48,11 +49,15 @@ class Metric:
         return self._figure(self._measure_pair(output, target, rule))
 
     def _measure(self, outcome: Outcome, objective: Objective) -> Sums:
-        return self._measure_pair(outcome.output, outcome.target, objective.padding)
+        output, target = outcome.output, outcome.target
+        if self.select is None and isinstance(output, Tensor) and isinstance(target, Tensor):
+            return self.measure(output.array, target.array, outcome.counted)
+        return self._measure_pair(output, target, objective.padding)
 
     def _measure_pair(self, output: Any, target: Any, padding: Padding) -> Sums:
         if callable(self.select):
-            output, target = self.select(output, target)
+            with no_grad():
+                output, target = self.select(output, target)
         elif self.select is not None:
             output, target = (x if _is_values(x) else x[self.select] for x in (output, target))
         if not (_is_values(output) and _is_values(target)):
@@ -78,7 +83,8 @@ class BatchMean(Metric):
         self.name = getattr(function, "__name__", type(function).__name__)
 
     def _measure(self, outcome: Outcome, objective: Objective) -> Sums:
-        mean = self._function(outcome.output, outcome.target)
+        with no_grad():
+            mean = self._function(outcome.output, outcome.target)
         mean = mean.array if isinstance(mean, Tensor) else mean
         if getattr(mean, "shape", ()) != ():
             raise ValueError(f"metric {self.name}: got shape {mean.shape}, expected one number")
@@ -102,9 +108,9 @@ def on_host(number: Number) -> Array:
 def counted_sum(values: Array, counted: Array | None) -> Sums:
     """The sum of the values that count, and their number."""
     if counted is None:
-        return [values.sum(dtype=np.float64), values.size]
+        return [total_of(values), values.size]
     kept = values & counted if values.dtype == bool else np.where(counted, values, 0)
-    return [kept.sum(dtype=np.float64), counted.sum()]
+    return [total_of(kept), total_of(counted)]
 
 
 def shape_error(metric: Metric, shapes: Sequence[Any], expected: str) -> ValueError:

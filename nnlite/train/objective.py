@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from nnlite.core.device import Array, device_of, is_array, move
 from nnlite.core.tensor import Tensor
 from nnlite.nn.module import Module
 from nnlite.ops.arithmetic import where
-from nnlite.ops.operands import is_tensor, read
+from nnlite.ops.operands import read
 from nnlite.ops.recording import wrap
 from nnlite.train.batches import batch_size
 
@@ -33,15 +33,18 @@ class Result:
     weight: Number = None
 
 
-@dataclasses.dataclass
-class Outcome:
+class Outcome(NamedTuple):
     """A result made ready for the backward pass and for the logs."""
 
     loss: Tensor
+    #: The loss as a sum, in float64, and the weight that makes it a mean.
+    total: Number
     weight: Number
     output: Any
     target: Any
-    sample_losses: Tensor | None = None
+    #: Which targets are not padding. None means all of them.
+    counted: Array | None
+    sample_losses: Tensor | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +59,12 @@ class Padding:
         kind = target.dtype.kind
         are_classes = kind in "iu" and getattr(output, "shape", None) != target.shape
         possible = kind in "if" or (kind == "u" and self.value >= 0)
-        return target != self.value if possible and (self.asked_for or are_classes) else None
+        if not (possible and (self.asked_for or are_classes)):
+            return None
+        counted: Array = target != self.value
+        # Only on the host is it free to find out that there is no padding.
+        unpadded = isinstance(counted, np.ndarray) and np.count_nonzero(counted) == counted.size
+        return None if unpadded else counted
 
 
 class Objective:
@@ -75,6 +83,7 @@ class Objective:
         self._loss, self._forward = loss, forward
         ignored = self._option("ignore_index")
         self._classifies = ignored is not None
+        self._weighs_classes = self._classifies and self._option("weight") is not None
         default = Padding() if ignored is None else Padding(ignored)
         self.padding = default if padding is None else Padding(padding, asked_for=True)
         #: Whether the loss is a sum over its batch, so that the batches' gradients simply add.
@@ -94,25 +103,29 @@ class Objective:
         result = (self._forward or self._supervised)(model, batch)
         if not isinstance(result, Result):
             result = Result(result)
-        if is_array(result.target):
-            result = dataclasses.replace(result, target=read("Result.target", result.target))
-        loss, target = result.loss, result.target
+        loss, output, target, weight = result.loss, result.output, result.target, result.weight
         if not isinstance(loss, Tensor):
             raise TypeError(f"Trainer: got {type(loss).__name__} as the loss, expected a tensor")
-        if loss.ndim:
-            return self._averaged(result)
-        weight: Number
-        if result.weight is not None:
-            weight = result.weight.array if isinstance(result.weight, Tensor) else result.weight
-            if getattr(weight, "shape", ()) != ():
-                raise ValueError(f"Result: got a weight of shape {weight.shape}, expected ()")
-        elif not isinstance(target, Tensor):
+        if not isinstance(target, Tensor) and is_array(target):
+            target = read("Result.target", target)
+        counted = shares = each = None
+        if isinstance(target, Tensor):
+            counted = shares = self.padding.counted(output, target.array)
+            if self._weighs_classes and target.dtype.kind != "f":
+                shares = self._class_weights(target.array, counted)
+        if weight is not None:
+            weight = _given_weight(weight, loss)
+        elif loss.array.ndim:
+            loss, weight, each = _averaged(loss, shares)
+        elif shares is not None:
+            weight = total_of(shares)
+        elif isinstance(target, Tensor):
+            of_probabilities = self._classifies and target.array.dtype.kind == "f"
+            weight = target.array.size // (target.shape[1] if of_probabilities else 1)
+        else:
             weight = batch_size(batch)
-        elif (shares := self._shares(result)) is not None:
-            weight = shares.sum()
-        else:  # A row of class probabilities is one target.
-            weight = target.numel() // (target.shape[1] if self._classifies else 1)
-        return Outcome(loss, weight, result.output, target)
+        total = unwaited(loss.array) if self.sums else unwaited(loss.array) * weight
+        return Outcome(loss, total, weight, output, target, counted, each)
 
     def _supervised(self, model: Module, batch: Any) -> Result:
         if self._loss is None:
@@ -125,51 +138,51 @@ class Objective:
         output = model(*batch[:-1])
         return Result(self._loss(output, batch[-1]), output, batch[-1])
 
-    def _shares(self, result: Result) -> Array | None:
-        """How much each target counts in a mean loss: 0 for padding, or its class's weight."""
-        target = result.target.array
-        counted = self.padding.counted(result.output, target)
-        if counted is None or not self._classifies or target.dtype.kind == "f":
-            return counted
-        if (weights := self._option("weight")) is None:
-            return counted
-        weights = move(read("weight", weights).array, device_of(target))
-        shares: Array = weights[np.where(counted, target, 0)] * counted
-        return shares
-
-    def _averaged(self, result: Result) -> Outcome:
-        """The mean of unreduced losses, over the whole batch and within each sample."""
-        losses, target, shares = result.loss, result.target, None
-        if result.weight is not None:
-            raise ValueError(
-                f"Result: got a weight and a loss of shape {losses.shape}, expected a single loss"
-            )
-        if isinstance(target, Tensor) and target.numel() == losses.numel():
-            shares = self._shares(result)
-        within = tuple(range(1, losses.ndim))
-        if shares is None:
-            weight, mean = losses.numel(), losses.mean()
-            each = losses.array.mean(within)
-        elif shares.shape != losses.shape:  # Flattened, in an order that only the loss knows.
-            weight, each = shares.sum(), losses.array
-            mean = losses.sum() / nonzero(weight)
-        else:
-            losses, weight = where(wrap(shares != 0), losses, 0), shares.sum()
-            mean = losses.sum() / nonzero(weight)
-            each = losses.array.sum(within) / nonzero(shares.sum(within))
-        return Outcome(mean, weight, result.output, target, wrap(each))
+    def _class_weights(self, labels: Array, counted: Array | None) -> Array:
+        weights = move(read("weight", self._option("weight")).array, device_of(labels))
+        shares: Array = weights[labels if counted is None else np.where(counted, labels, 0)]
+        return shares if counted is None else shares * counted
 
     def count(self, outcome: Outcome) -> Number:
         """The batch's weight, without that of its classes."""
-        if not self._classifies or self._option("weight") is None or not is_tensor(outcome.target):
+        if not (self._weighs_classes and isinstance(outcome.target, Tensor)):
             return outcome.weight
-        counted = self.padding.counted(outcome.output, outcome.target.array)
-        return outcome.weight if counted is None else counted.sum()
+        return outcome.target.numel() if outcome.counted is None else total_of(outcome.counted)
 
-    def total(self, outcome: Outcome) -> Number:
-        """The batch's loss as a sum, in float64."""
-        loss = outcome.loss.array.astype(np.float64)
-        return loss if self.sums else loss * outcome.weight
+
+def _given_weight(weight: Number, loss: Tensor) -> Number:
+    weight = weight.array if isinstance(weight, Tensor) else weight
+    if (shape := getattr(weight, "shape", ())) or loss.ndim:
+        raise ValueError(
+            f"Result: got a loss of shape {loss.shape} and a weight of shape {shape}, "
+            "expected one number each"
+        )
+    return unwaited(weight) if is_array(weight) else weight
+
+
+def _averaged(losses: Tensor, shares: Array | None) -> tuple[Tensor, Number, Tensor]:
+    """The mean of unreduced losses, its weight, and the mean within each sample."""
+    within = tuple(range(1, losses.ndim))
+    if shares is None or shares.size != losses.numel():
+        return losses.mean(), losses.numel(), wrap(losses.array.mean(within))
+    weight = total_of(shares)
+    if shares.shape != losses.shape:  # Flattened, in an order that only the loss knows.
+        return losses.sum() / nonzero(weight), weight, losses.detach()
+    losses = where(wrap(shares != 0), losses, 0)
+    each = losses.array.sum(within) / nonzero(shares.sum(within))
+    return losses.sum() / nonzero(weight), weight, wrap(each)
+
+
+def unwaited(number: Array) -> Number:
+    """A 0-d array in float64: a float if it is on the host, and still on its device if not."""
+    return float(number) if isinstance(number, np.ndarray) else number.astype(np.float64)
+
+
+def total_of(values: Array) -> Number:
+    """The sum in float64, left on its device."""
+    if isinstance(values, np.ndarray) and values.dtype.kind == "b":
+        return int(np.count_nonzero(values))  # Several times as fast.
+    return values.sum(dtype=np.float64)
 
 
 def nonzero(weight: Number) -> Number:

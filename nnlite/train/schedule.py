@@ -35,13 +35,16 @@ class Schedule:
         self._scheduler = scheduler
         self._unit = unit or ("step" if isinstance(scheduler, OneCycleLR) else "epoch")
 
-    def passed(self, unit: str, count: int = 1) -> None:
-        if self._scheduler is not None and unit == self._unit:
-            if unit == "sample":
-                self._scheduler.advance(count)
-            else:
-                self._scheduler.step()
+    def after_step(self, samples: int) -> None:
+        if self._scheduler is not None and self._unit == "step":
+            self._scheduler.step()
+        elif self._scheduler is not None and self._unit == "sample":
+            self._scheduler.advance(samples)
 
-    def checked(self, value: float) -> None:
+    def after_epoch(self) -> None:
+        if self._scheduler is not None and self._unit == "epoch":
+            self._scheduler.step()
+
+    def after_check(self, value: float) -> None:
         if isinstance(self._scheduler, ReduceLROnPlateau):
             self._scheduler.step(value)

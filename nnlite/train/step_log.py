@@ -1,46 +1,63 @@
-"""Each step's row of figures, held back on a device so that a step need not wait for it."""
+"""Each step's figures, held back so that a step waits neither for a device nor for a file."""
 
 import time
+from typing import NamedTuple
 
 import numpy as np
 
-from nnlite.core.device import Array, device_of, is_array, move
-from nnlite.train.metric import Sums
-from nnlite.train.objective import nonzero
+from nnlite.core.device import Array
+from nnlite.train.metric import on_host
+from nnlite.train.objective import Number, nonzero
 from nnlite.train.progress import Row
 
 COLUMNS = ("step", "epoch", "samples", "loss", "lr", "grad_norm", "seconds_per_sample")
-_STEPS_BETWEEN_READS = 50
+_STEPS_BETWEEN_DEVICE_READS = 50
+_SECONDS_BETWEEN_CPU_READS = 0.1
+
+
+class Step(NamedTuple):
+    step: int
+    epoch: int
+    samples: int
+    lr: float
+    summed_loss: Number
+    weight: Number
+    grad_norm: Array
+    own_samples: int
+    own_seconds: float
 
 
 class StepLog:
-    """The rows that have not been read yet."""
+    """The steps that have not been read yet."""
 
     def __init__(self) -> None:
-        self._rows: list[Row] = []
-        self._unread: list[Array] = []  # A loss and a norm for each row.
-        self._seconds, self._samples = 0.0, 0
+        self._steps: list[Step] = []
+        self._read_at = -np.inf
 
-    def add(self, row: Row, loss: Sums, norm: Array, seconds: float, samples: int) -> None:
-        self._rows.append(row)
-        self._unread += [loss[0] / nonzero(loss[1]), norm]
-        self._seconds += seconds
-        self._samples += samples
-
-    @property
-    def is_due(self) -> bool:
-        return len(self._rows) >= _STEPS_BETWEEN_READS or not self._on_device()
-
-    def _on_device(self) -> bool:
-        return any(is_array(x) and device_of(x).type != "cpu" for x in self._unread[:1])
+    def add(self, step: Step, now: float) -> bool:
+        """Hold a step, and say whether it is time to read."""
+        self._steps.append(step)
+        if isinstance(step.grad_norm, np.ndarray):
+            return now - self._read_at >= _SECONDS_BETWEEN_CPU_READS
+        return len(self._steps) >= _STEPS_BETWEEN_DEVICE_READS
 
     def read(self) -> list[Row]:
-        """The rows, complete. A device runs behind the host, so its rows share one mean time."""
-        rows, values, started = self._rows, self._unread, time.perf_counter()
-        if self._on_device():
-            values = move(np.stack(values), "cpu").tolist()
-        pace = (self._seconds + time.perf_counter() - started) / max(self._samples, 1)
-        for row, loss, norm in zip(rows, values[::2], values[1::2], strict=True):
-            row.update(loss=float(loss), grad_norm=float(norm), seconds_per_sample=pace)
-        self._rows, self._unread, self._seconds, self._samples = [], [], 0.0, 0
-        return rows
+        steps, self._steps = self._steps, []
+        self._read_at = time.perf_counter()
+        values = [x for s in steps for x in (s.summed_loss / nonzero(s.weight), s.grad_norm)]
+        paces = [s.own_seconds / max(s.own_samples, 1) for s in steps]
+        if steps and not isinstance(steps[-1].grad_norm, np.ndarray):
+            # A device runs behind the host, so only the time of all these steps is known.
+            values = on_host(np.stack(values)).tolist()
+            seconds = sum(s.own_seconds for s in steps) + time.perf_counter() - self._read_at
+            paces = [seconds / max(sum(s.own_samples for s in steps), 1)] * len(steps)
+        return [
+            dict(
+                zip(
+                    COLUMNS,
+                    (s.step, s.epoch, s.samples, float(loss), s.lr, float(norm), pace),
+                    strict=True,
+                )
+            )
+            for s, loss, norm, pace in zip(steps, values[::2], values[1::2], paces, strict=True)
+        ]

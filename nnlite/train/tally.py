@@ -1,10 +1,9 @@
 """The running loss and metrics of some batches. The sums stay on their device until read."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any
 
 from nnlite.core.device import Array, DeviceLike, move
-from nnlite.core.grad_mode import no_grad
 from nnlite.train.metric import BatchMean, Metric, Sums, on_host
 from nnlite.train.objective import Objective, Outcome, nonzero
 
@@ -47,27 +46,13 @@ class Tally(Mapping[str, float]):
 
     def add(self, outcome: Outcome, objective: Objective) -> None:
         """Count one batch."""
-        self._merge("loss", [objective.total(outcome), outcome.weight])
-        with no_grad():
-            for name, metric in self._metrics.items():
-                self._merge(name, metric._measure(outcome, objective))
+        self._merge("loss", _LOSS, [outcome.total, outcome.weight])
+        for name, metric in self._metrics.items():
+            self._merge(name, metric, metric._measure(outcome, objective))
 
-    def add_all(self, other: Self) -> None:
-        """Count the batches of another tally."""
-        for name, part in other._sums.items():
-            self._merge(name, part)
-
-    def _merge(self, name: str, part: Sums) -> None:
+    def _merge(self, name: str, metric: Metric, part: Sums) -> None:
         total = self._sums.get(name)
-        self._sums[name] = list(part) if total is None else self._metric(name).merge(total, part)
-
-    def _metric(self, name: str) -> Metric:
-        return _LOSS if name == "loss" else self._metrics[name]
-
-    @property
-    def loss_sums(self) -> Sums:
-        """The summed loss and its weight, unread."""
-        return self._sums["loss"]
+        self._sums[name] = part if total is None else metric.merge(total, part)
 
     def clear(self) -> None:
         self._sums = {}
@@ -81,7 +66,7 @@ class Tally(Mapping[str, float]):
 
     def __getitem__(self, name: str) -> float:
         sums = self._sums[name]
-        return self._metric(name)._figure(sums)
+        return self._metrics.get(name, _LOSS)._figure(sums)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._sums)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from nnlite.optim.optimizer import Optimizer
 from nnlite.serialization import PathLike
 from nnlite.train import checkpoint, finite, inference, signals
 from nnlite.train.batches import batch_size, beside
-from nnlite.train.callbacks.base import Callback
+from nnlite.train.callbacks.base import Callback, hooks_of
 from nnlite.train.callbacks.checkpoints import Checkpoints, starting_point
 from nnlite.train.callbacks.csv_logs import CSVLogs
 from nnlite.train.callbacks.progress_bar import ProgressBar
@@ -25,10 +25,10 @@ from nnlite.train.clipping import Clipping
 from nnlite.train.feed import Feed, Indexed, check_batches, check_same_length
 from nnlite.train.loop import Loop
 from nnlite.train.monitor import Monitor
-from nnlite.train.objective import Objective, Result, nonzero
+from nnlite.train.objective import Number, Objective, Result, nonzero
 from nnlite.train.progress import Every, Limits, Progress, require_count, require_every
 from nnlite.train.schedule import Schedule
-from nnlite.train.step_log import StepLog
+from nnlite.train.step_log import Step, StepLog
 from nnlite.train.tally import Tally, named_metrics
 
 _EPOCH = Every(epochs=1)
@@ -76,7 +76,7 @@ class Trainer:
         hyperparameters: Mapping[str, Any] | None = None,
         user_data: dict[str, Any] | None = None,
     ) -> None:
-        self.callbacks = list(callbacks)
+        self.callbacks = tuple(callbacks)
         for part, kind in [(model, Module), *((x, Callback) for x in self.callbacks)]:
             if not isinstance(part, kind):
                 raise TypeError(f"Trainer: got {part!r}, expected a {kind.__name__}")
@@ -97,13 +97,13 @@ class Trainer:
         self._clipping = Clipping(clip_value, clip_tensor_norm, clip_norm)
         self._schedule = Schedule(scheduler, schedule_by, optimizer, self.monitor)
         self._save_every = require_every("Trainer", "save_every", save_every)
-        self._count_samples, self._verbose = count_samples, verbose
+        self._count_samples, self._verbose = count_samples, bool(verbose)
         tensors: list[Tensor] = [*model.parameters(), *model.buffers()]
         self._a_weight = next(filter(Tensor.is_floating_point, tensors), None)
         self._feed = Feed(self.progress)
         self._running = Tally(self.metrics)
         self._step_log = StepLog()
-        self._builtins: list[Callback] = []
+        self._hooks = hooks_of(self.callbacks)
         #: The checkpoint that this run was last loaded from, or that `fit` last saved it to.
         self._source: Path | None = None
 
@@ -128,7 +128,7 @@ class Trainer:
         for batches in (data,) if validation is None else (data, validation):
             check_batches("fit", batches)
         self.monitor.check_possible(validation is not None)
-        params = self._params()
+        params = self._optimizer()._all_params()
         if (path := starting_point(self.out, resume, self._source)) is not None:
             self._load(path, data)
         self._feed.attach(data)
@@ -136,22 +136,33 @@ class Trainer:
         self.stop_reason = None
 
         loop = Loop(self, limits, validation, validate_every)
-        with signals.deferred(self.stop), contextlib.ExitStack() as cleanup:
-            cleanup.callback(self._builtins.clear)
-            cleanup.callback(finite.flagged)  # Left raised, a device's flag would stop later runs.
-            if self._verbose:
-                self._builtins.append(ProgressBar(limits))
-            if self.out is not None:
-                self._builtins.append(Checkpoints(self.out, self._save_every))
-                self._builtins.append(CSVLogs(self.out, validation is not None))
-            for callback in self._listeners():
-                cleanup.callback(callback.close)
-                callback.on_start(self)
+        # The user's come first, so that a checkpoint holds what they made of the same event.
+        callbacks = [*self.callbacks, *[ProgressBar(limits)] * self._verbose]
+        if self.out is not None:
+            callbacks.append(Checkpoints(self.out, self._save_every))
+            callbacks.append(CSVLogs(self.out, validation is not None))
+        with signals.deferred(self.stop), enable_grad(), self._listening(callbacks):
             loop.run()
             self._emit("on_stop")
             versions = [param._version[0] for param in params]
             self._emit("on_end")
         return loop.summary(weights_changed=versions != [param._version[0] for param in params])
+
+    @contextlib.contextmanager
+    def _listening(self, callbacks: list[Callback]) -> Iterator[None]:
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(setattr, self, "_hooks", self._hooks)
+            self._hooks = hooks_of(callbacks)
+            for callback in callbacks:
+                cleanup.callback(callback.close)
+                callback.on_start(self)
+            try:
+                yield
+            except BaseException:
+                # The steps before it belong in the log, and a device's flag must come down.
+                with contextlib.suppress(Exception):
+                    self._read_steps()
+                raise
 
     def stop(self, reason: str = "stop() was called") -> None:
         """Make `fit` finish its step, save and return. Any thread or callback may call this."""
@@ -159,7 +170,10 @@ class Trainer:
 
     def step(self, batch: Any) -> Mapping[str, float]:
         """One update on one batch, for a loop of your own. Returns its "loss" and its metrics."""
-        return self._learn([(None, batch)], time.perf_counter())
+        tally = Tally(self.metrics)
+        with enable_grad():
+            self._learn([(None, batch)], tally, time.perf_counter())
+        return tally
 
     def evaluate(self, data: Iterable[Any]) -> dict[str, float]:
         """The "loss" and the metrics over all the batches, with the model in evaluation mode."""
@@ -176,7 +190,7 @@ class Trainer:
         """Write a checkpoint. If that fails, the file that was there before is still whole."""
         self._read_steps()
         if self.optimizer is not None:
-            finite.check_weights(self.progress.step, self._params())
+            finite.check_weights(self.progress.step, self.optimizer._all_params())
         self._emit("on_save")
         serialization.save(checkpoint.capture(self), path)
 
@@ -193,46 +207,45 @@ class Trainer:
 
     # One update.
 
-    def _learn(self, group: Sequence[Indexed], started: float) -> Tally:
-        params, progress = self._params(), self.progress
-        assert self.optimizer is not None
-        samples = sum(int(self._count_samples(batch)) for _, batch in group)
-        self.optimizer.zero_grad()
-        tally = self._find_gradients(group, params)
+    def _learn(self, group: Sequence[Indexed], tally: Tally, started: float) -> None:
+        optimizer, progress = self._optimizer(), self.progress
+        params = optimizer._all_params()
+        optimizer.zero_grad()
+        loss, weight, samples = self._find_gradients(group, tally, params)
         norm = get_total_norm(_gradients(params))
-        finite.check_step(progress.step + 1, tally.loss_sums[0], norm.array)
+        finite.check_step(progress.step + 1, loss, norm.array)
         self._clipping.apply(params, norm)
         self._emit("on_gradients")
-        self.optimizer.step()
+        optimizer.step()
 
-        progress.step, progress.samples = progress.step + 1, progress.samples + samples
-        row = {"step": progress.step, "epoch": progress.epoch + 1, "samples": progress.samples}
-        seconds = time.perf_counter() - started
-        self._step_log.add(
-            {**row, "lr": self._rate()}, tally.loss_sums, norm.array, seconds, samples
-        )
-        if self._step_log.is_due:
+        progress.step += 1
+        progress.samples += samples
+        now, place = time.perf_counter(), (progress.step, progress.epoch + 1, progress.samples)
+        step = Step(*place, self._rate(), loss, weight, norm.array, samples, now - started)
+        if self._step_log.add(step, now):
             self._read_steps()
-        self._schedule.passed("step")
-        self._schedule.passed("sample", samples)
-        return tally
+        self._schedule.after_step(samples)
 
-    @enable_grad()
-    def _find_gradients(self, group: Sequence[Indexed], params: list[Tensor]) -> Tally:
-        """The gradient that the batches would give as one: of their losses' weighted mean."""
+    def _find_gradients(
+        self, group: Sequence[Indexed], tally: Tally, params: list[Tensor]
+    ) -> tuple[Number, Number, int]:
+        """Differentiate the batches as one, and return its summed loss, its weight and its size."""
         if not self.model.training:
             self.model.train()
-        tally, weighted = Tally(self.metrics), len(group) > 1 and not self._objective.sums
+        weighted = len(group) > 1 and not self._objective.sums
+        loss, weight, samples = None, None, 0
         for indices, batch in group:
-            outcome = self._objective(self.model, self._placed(batch))
-            (outcome.loss * outcome.weight if weighted else outcome.loss).backward()
+            samples += int(self._count_samples(batch))
+            outcome = self._objective(self.model, beside(self._a_weight, batch))
             tally.add(outcome, self._objective)
+            (outcome.loss * outcome.weight if weighted else outcome.loss).backward()
+            loss = outcome.total if loss is None else loss + outcome.total
+            weight = outcome.weight if weight is None else weight + outcome.weight
             self._emit("on_batch", indices, outcome.sample_losses)
         if weighted:
-            weight = nonzero(tally.loss_sums[1])
             for grad in _gradients(params):
-                grad.div_(weight)
-        return tally
+                grad.div_(nonzero(weight))
+        return loss, weight, samples
 
     def _read_steps(self) -> None:
         """Wait for the device, and hand the waiting steps' rows to the callbacks."""
@@ -242,25 +255,17 @@ class Trainer:
         if error is not None:
             raise error
 
-    def _params(self) -> list[Tensor]:
+    def _optimizer(self) -> Optimizer:
         if self.optimizer is None:
             raise ValueError("Trainer: got no optimizer, expected one to train with")
-        return self.optimizer._all_params()
+        return self.optimizer
 
     def _rate(self) -> float:
-        assert self.optimizer is not None
-        return float(self.optimizer.param_groups[0].get("lr", math.nan))
-
-    def _placed(self, batch: Any) -> Any:
-        return beside(self._a_weight, batch)
-
-    def _listeners(self) -> list[Callback]:
-        """The user's come first, so that a checkpoint holds what they made of the same event."""
-        return self.callbacks + self._builtins
+        return float(self._optimizer().param_groups[0].get("lr", math.nan))
 
     def _emit(self, hook: str, *details: Any) -> None:
-        for callback in self._listeners():
-            getattr(callback, hook)(self, *details)
+        for method in self._hooks[hook]:
+            method(self, *details)
 
 
 def _gradients(params: list[Tensor]) -> list[Tensor]:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from nnlite import train
-from nnlite.train import Every
+from nnlite.train import Every, step_log
 from nnlite.train.callbacks import progress_bar
 from tests.train.runs import On, build, table
 
@@ -19,7 +19,28 @@ NAMES = ['=SUM(A1), "x"', "_$\\frac{$ é", " -1", "'quoted"]
 SETTINGS = {"note": "<b>*é*</b>\n# x", "path": Path("a\udcff"), "top": math.inf, 3: np.float32(2)}
 
 
-def test_each_steps_row_is_on_disk_when_the_step_ends(tmp_path):
+@pytest.fixture
+def slow_steps(monkeypatch):
+    monkeypatch.setattr(step_log, "_SECONDS_BETWEEN_CPU_READS", 0)
+
+
+def test_fast_steps_are_written_ten_times_a_second_and_before_an_error(tmp_path, monkeypatch):
+    now, written = [0.0], []
+    monkeypatch.setattr("time.perf_counter", lambda: now[0])
+
+    def tick(trainer):
+        written.append(len(table(tmp_path / "steps.csv")))
+        now[0] += 0.04
+        assert len(written) < 6
+
+    trainer, data, _ = build(tmp_path, callbacks=[On(step=tick)])
+    with pytest.raises(AssertionError):
+        trainer.fit(list(data) * 2, epochs=1)
+    assert written == [1, 1, 1, 4, 4, 4]
+    assert len(table(tmp_path / "steps.csv")) == 6
+
+
+def test_a_slow_steps_row_is_on_disk_when_the_step_ends(tmp_path, slow_steps):
     norms, rows = [], []
 
     def measure(trainer):
@@ -70,7 +91,7 @@ def test_users_text_stays_text_in_the_logs(tmp_path):
     assert (settings["parameters"], settings["optimizer"]["lr"]) == (37, 0.3)
 
 
-def test_progress_is_plain_lines_when_not_on_a_terminal(capsys, monkeypatch):
+def test_progress_is_plain_lines_when_not_on_a_terminal(capsys, monkeypatch, slow_steps):
     monkeypatch.setattr(progress_bar, "_SECONDS_BETWEEN_LINES", math.inf)
     trainer, data, validation = build(
         verbose=True, callbacks=[On(epoch=lambda t, _: t.stop("why"))]

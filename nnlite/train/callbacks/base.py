@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class Callback:
         """The gradients are complete and clipped, and the update comes next."""
 
     def on_log(self, trainer: Trainer, rows: list[Row]) -> None:
-        """Steps' figures were read: after each step on the CPU, and many at once on a GPU."""
+        """Steps' figures were read: each 0.1 s on the CPU, and each 50 steps on a GPU."""
 
     def on_step(self, trainer: Trainer) -> None:
         """After an update in `fit`."""
@@ -60,3 +60,16 @@ class Callback:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from what `state_dict` returned."""
+
+
+def hooks_of(callbacks: Sequence[Callback]) -> dict[str, list[Callable[..., None]]]:
+    """The methods to call for each hook, without those that were left to do nothing."""
+    return {
+        hook: [
+            method
+            for method in (getattr(callback, hook) for callback in callbacks)
+            if getattr(method, "__func__", None) is not nothing
+        ]
+        for hook, nothing in vars(Callback).items()
+        if hook.startswith("on_")
+    }

@@ -23,10 +23,15 @@ class SampleLosses(Callback):
     """
 
     def __init__(self, size: int) -> None:
-        #: The losses. A sample that no batch has held yet has NaN.
-        self.values = np.full(require_count("SampleLosses", "size", size), np.nan)
+        self._values = np.full(require_count("SampleLosses", "size", size), np.nan)
         self._indices: list[Array] = []
         self._unread: list[Array] = []
+
+    @property
+    def values(self) -> Array:
+        """The losses, on the host. A sample that no batch has held yet has NaN."""
+        self._read()
+        return self._values
 
     def hardest(self, count: int) -> Array:
         """The indices of the `count` highest losses, highest first, among the samples seen."""
@@ -43,17 +48,17 @@ class SampleLosses(Callback):
                 f"SampleLosses: got {1 if losses is None else len(losses)} losses for "
                 f"{len(indices)} samples, expected one each. Give the loss reduction='none'"
             )
-        check_range("SampleLosses", "index", indices, -len(self.values), len(self.values))
+        check_range("SampleLosses", "index", indices, -len(self._values), len(self._values))
         self._indices.append(indices)
         self._unread.append(losses.array)
 
     def on_log(self, trainer: Trainer, rows: list[Row]) -> None:
-        if self._unread:
-            self.values[np.concatenate(self._indices)] = move(np.concatenate(self._unread), "cpu")
-        self.close()
+        self._read()
 
-    def close(self) -> None:
-        self._indices, self._unread = [], []
+    def _read(self) -> None:
+        if self._unread:
+            self._values[np.concatenate(self._indices)] = move(np.concatenate(self._unread), "cpu")
+            self._indices, self._unread = [], []
 
     def state_dict(self) -> dict[str, Any]:
         return {"values": self.values}
