@@ -159,8 +159,8 @@ class Trainer:
             try:
                 yield
             except BaseException:
-                # The steps before it belong in the log, and a device's flag must come down.
-                with contextlib.suppress(Exception):
+                cleanup.callback(finite.flagged)  # Left up, a device's flag would stop later runs.
+                with contextlib.suppress(Exception):  # The steps before it belong in the log.
                     self._read_steps()
                 raise
 

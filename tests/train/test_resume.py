@@ -99,21 +99,21 @@ def run(out):
     trainer.fit(data, validation, epochs=15, resume=True)
 
 run(sys.argv[1] + "/unbroken")  # This also spares each child its imports.
-started = time.monotonic()
+started = time.process_time()  # The wall clock may stall, and then so would every sleep below.
 run(sys.argv[1] + "/timing")
-duration, moments, kills = time.monotonic() - started, random.Random(0), 0
+duration, moments, kills = time.process_time() - started, random.Random(0), 0
 for attempt in range(1000):
-    out, status = f"{sys.argv[1]}/killed{attempt}", 1
+    out, status, window = f"{sys.argv[1]}/killed{attempt}", 1, duration / 4
     while status:
         if not (child := os.fork()):
             run(out)
             os._exit(0)
-        time.sleep(moments.uniform(0, duration / 2))
+        time.sleep(moments.uniform(0, window))
         os.kill(child, signal.SIGKILL)
         status = os.waitpid(child, 0)[1]
         assert status in (0, signal.SIGKILL), status
         kills += status != 0
-        duration *= 1.02
+        window *= 1.2  # However slow the machine, a child comes through in the end.
     if kills >= int(sys.argv[2]):
         break
 """
