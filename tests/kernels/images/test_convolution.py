@@ -32,7 +32,7 @@ def test_depthwise(layer, tasks):
 @given(convolutions(outputs=st.integers(1, 3), groups=ONE, stride=st.just((1, 1))), task_counts)
 def test_few_outputs(layer, tasks):
     with forcing(few_outputs):
-        assert "_dots" in compare(*layer, tasks=tasks, floor=1)
+        assert "_add_shares" in compare(*layer, tasks=tasks, floor=1)
 
 
 @examples(40)

@@ -18,7 +18,7 @@ def test_winograd(tile, data, tasks):
     taps = st.just((tile.down.taps, tile.across.taps))
     layer = data.draw(
         convolutions(
-            groups=st.just(1),
+            groups=st.sampled_from([1, 1, 3]),
             taps=taps,
             stride=UNIT,
             dilation=UNIT | pairs(1, 3),

@@ -8,13 +8,13 @@ from nnlite_kernels.cpu.images import depthwise, direct, few_outputs
 from nnlite_kernels.cpu.images.geometry import PLANS, Shape, Window
 from nnlite_kernels.cpu.images.transforms import Axis
 from nnlite_kernels.cpu.images.winograd import Winograd, lay_tiles
-from nnlite_kernels.cpu.runtime import LANES, ceil_div, round_up
+from nnlite_kernels.cpu.runtime import LANES, ceil_div
 
 #: Times, in multiply-adds of one vector: to move a vector to or from one of Winograd's points, to
 #: do so for a filter and for its gradient, and to pack a vector for the direct product.
 TRANSFORM_COST, FILTER_COST, FILTER_GRADIENT_COST, PACK_COST = 14, 50, 14, 12
-#: The same for a multiply-add in a dot product, which loads both its factors.
-DOT_COST = 2
+#: The same, to add one tap's share to an output.
+SHARE_COST = 6
 #: Winograd takes more kernels to compile and launch, so it must win by this factor and this time.
 MARGIN, OVERHEAD = 1.15, 200_000
 #: Points along an axis of a tile, and taps in a filter. More of either would round too much.
@@ -38,11 +38,14 @@ class Technique(Protocol):
 def for_values(pixels: Shape, filters: Shape, window: Window) -> Technique:
     """The technique for outputs of (images, rows, columns) `pixels`, and filters of this shape."""
     groups, rows, cols, inputs, outputs = filters
-    if groups > 1:
-        return depthwise if inputs == outputs == 1 else direct
+    if groups > 1 and inputs == outputs == 1:
+        return depthwise
+    taps, cells = rows * cols, window.down.stride * window.across.stride
+    shares = cells * inputs * ceil_div(taps * outputs, LANES) + SHARE_COST * taps
     if (
-        DOT_COST * outputs * (rows * cols * round_up(inputs, 2 * LANES) / LANES + 8)
-        < rows * cols * inputs
+        groups == 1
+        and 2 * outputs <= LANES
+        and MARGIN * shares < taps * inputs * ceil_div(outputs, LANES)
     ):
         return few_outputs
     return _cheapest(pixels, filters, window, FILTER_COST)
@@ -56,7 +59,7 @@ def for_filter_gradient(pixels: Shape, filters: Shape, window: Window) -> Techni
         return depthwise
     if window.down.stride == window.across.stride == 1 and 2 * outputs <= min(inputs, LANES):
         return few_outputs
-    return direct if groups > 1 else _cheapest(pixels, filters, window, FILTER_GRADIENT_COST)
+    return _cheapest(pixels, filters, window, FILTER_GRADIENT_COST)
 
 
 @functools.lru_cache(PLANS)

@@ -6,12 +6,11 @@ small tables of offsets stand in for the matrix of windows, which is never writt
 """
 
 import functools
-import math
 from typing import NamedTuple
 
 from nnlite_kernels import Array
 from nnlite_kernels.cpu.blocks import by_rows, pack, prefetch_rows
-from nnlite_kernels.cpu.images.geometry import PLANS, Shape, fill_zeros
+from nnlite_kernels.cpu.images.geometry import PLANS, Shape, even_split, fill_zeros
 from nnlite_kernels.cpu.products import PRODUCT_GRAIN
 from nnlite_kernels.cpu.runtime import (
     LANES,
@@ -186,11 +185,6 @@ def tile_vectors(cols: int) -> int:
 def count_parts(rows: int, steps: int, cols: int) -> int:
     """Into how many partial sums a long inner axis is split, so that threads can share it."""
     return min(count_tasks(rows * steps * cols, PRODUCT_GRAIN), ceil_div(steps, 2 * rows))
-
-
-def even_split(pieces: int, others: int, n_tasks: int) -> int:
-    """At least this many pieces, such that `others` times as many go evenly to the tasks."""
-    return round_up(pieces, n_tasks // math.gcd(n_tasks, others) if others < 8 * n_tasks else 1)
 
 
 def contract(a: Array, b: Array, out: Array, bias: Array | None) -> None:

@@ -1,51 +1,42 @@
-"""With few output channels, vectors run along the input channels, or most lanes would be idle.
+"""With few output channels, the taps join them to fill the vectors.
 
-Each output is then a dot product. The filters' gradient lets the image and the output's gradient
-trade places, which needs a stride of 1.
+One matrix product gives what each pixel adds to an output through each tap, and a walk over the
+windows adds those shares up. For the filters' gradient, the image and the output's gradient trade
+places, which needs a stride of 1.
 """
+
+import numpy as np
 
 from nnlite_kernels import Array
 from nnlite_kernels.cpu.images import direct
 from nnlite_kernels.cpu.images.geometry import Slide, Window, covering
 from nnlite_kernels.cpu.images.walk import Visit, walker
-from nnlite_kernels.cpu.layout import GRAIN, in_c_order
-from nnlite_kernels.cpu.runtime import (
-    LANES,
-    Floats,
-    Matrix,
-    count_tasks,
-    helper,
-    lane_sum,
-    load_tile,
-    new_tile,
-)
+from nnlite_kernels.cpu.layout import GRAIN
+from nnlite_kernels.cpu.runtime import LANES, Floats, count_tasks, empty, helper, load, splat, store
 
-VECTORS = 4
-WIDTH = VECTORS * LANES
+_ONE_CELL = Window(Slide(1, 1, 1, 0), Slide(1, 1, 1, 0))
 
 
 @helper
-def _dots(at: Visit, filters: Matrix, bias: Floats) -> None:
-    size = at.x.channels
-    for k in range(at.first, at.last):
-        total = new_tile(1, VECTORS)
-        for c in range(0, size, WIDTH):
-            cells, weights = at.corner + c, filters.data + (k * filters.cols + c)
-            for i in range(at.cells):
-                cell = load_tile(total, cells + at.offsets[i], 0, 1, size - c)
-                total += cell * load_tile(total, weights + at.taps[i] * size, 0, 1, size - c)
-            for i in range(at.cells, at.size):
-                total += 0.0 * load_tile(total, weights + at.taps[i] * size, 0, 1, size - c)
-        at.y.data[at.place + k] = lane_sum(total) + (bias[k] if bias else 0)
+def _add_shares(at: Visit, bias: Floats, _: float) -> None:
+    for k in range(at.first, at.last, LANES):
+        total = load(bias, k, at.last - k) if bias else splat(0.0)
+        for i in range(at.cells):
+            total += load(at.corner, at.offsets[i] + at.taps[i] * at.y.channels + k, at.last - k)
+        store(at.y.data, at.place + k, total, at.last - k)
 
 
-_walk = walker(_dots, Matrix)
+_walk = walker(_add_shares, Floats)
 
 
 def correlate(x: Array, filters: Array, bias: Array | None, window: Window, out: Array) -> None:
     """Fill `out` with the product of each window of `x` and the filters, which are one group."""
-    rows = in_c_order(filters.transpose(0, 4, 1, 2, 3)).reshape(out.shape[3], -1)
-    _walk(count_tasks(out.size * rows.shape[1], 8 * GRAIN), x, out, window, rows, bias)
+    if not np.isfinite(filters).all():  # the walk skips padding, but 0 × ∞ is NaN
+        x, window = covering(x, window, out.shape[1:3])
+    pointwise = filters.transpose(0, 3, 1, 2, 4).reshape(1, 1, 1, x.shape[3], -1)
+    shares = empty((*x.shape[:3], pointwise.shape[4]))
+    direct.correlate(x, pointwise, None, _ONE_CELL, shares)
+    _walk(count_tasks(shares.size, GRAIN), shares, out, window, bias, 0.0)
 
 
 def filter_gradient(x: Array, grad: Array, window: Window, groups: int) -> Array:

@@ -6,6 +6,7 @@ Filters are (groups, rows, columns, inputs, outputs) views of a weight, in any m
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -24,6 +25,7 @@ from nnlite_kernels.cpu.runtime import (
     kernel,
     prefetch,
     prefetch_to_write,
+    round_up,
     routine,
     span,
     splat,
@@ -93,6 +95,11 @@ def slide_over(
     rows = (top + images[1] + bottom - down.extent(1)) // down.stride + 1
     cols = (left + images[2] + right - across.extent(1)) // across.stride + 1
     return Window(down, across), (rows, cols)
+
+
+def even_split(pieces: int, others: int, n_tasks: int) -> int:
+    """At least this many pieces, such that `others` times as many go evenly to the tasks."""
+    return round_up(pieces, n_tasks // math.gcd(n_tasks, others) if others < 8 * n_tasks else 1)
 
 
 def channels_last(x: Array) -> Array:

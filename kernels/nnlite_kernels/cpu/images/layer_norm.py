@@ -62,7 +62,8 @@ def _means(
 
 @helper
 def _normal(x: Vec, note: Floats) -> Vec:
-    return (x - note[0] - note[1]) * note[2]
+    normal: Vec = (x - note[0] - note[1]) * note[2]
+    return normal
 
 
 @kernel

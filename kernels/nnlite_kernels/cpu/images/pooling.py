@@ -64,7 +64,7 @@ def _keep_larger(value: Vec, tap: int, best: Vec, winner: Vec) -> tuple[Vec, Vec
 
 
 @helper
-def _max_pool(at: Visit, won: Bytes | Ints, _: Floats) -> None:
+def _max_pool(at: Visit, won: Bytes | Ints, _: float) -> None:
     """Cells come last to first, so that the first of equal ones, or of NaNs, is the one kept."""
     c = at.first
     while c < at.last:  # two vectors at a time, which halves the loops' own cost
@@ -83,7 +83,7 @@ def _max_pool(at: Visit, won: Bytes | Ints, _: Floats) -> None:
 
 
 @helper
-def _sum_pool(at: Visit, _: Bytes, __: Floats) -> None:
+def _sum_pool(at: Visit, _: Bytes, scale: float) -> None:
     zero = new_tile(1, 2)
     for c in range(at.first, at.last, 2 * LANES):
         total = zero
@@ -92,7 +92,7 @@ def _sum_pool(at: Visit, _: Bytes, __: Floats) -> None:
             for i in range(start, min(start + RUN, at.cells)):
                 part += load_tile(zero, at.corner + (at.offsets[i] + c), 0, 1, at.last - c)
             total += part
-        store_tile(total, at.y.data + (at.place + c), 0, 1, at.last - c)
+        store_tile(total * scale, at.y.data + (at.place + c), 0, 1, at.last - c)
 
 
 @functools.cache
@@ -101,7 +101,14 @@ def _make_kernels(largest: bool, numbers: Any) -> tuple[Callable[..., None], Ker
 
     @routine
     def send(
-        grad: Floats, won: Any, tap: int, target: Floats, step: int, cols: int, size: int
+        grad: Floats,
+        won: Any,
+        tap: int,
+        target: Floats,
+        step: int,
+        cols: int,
+        size: int,
+        scale: float,
     ) -> None:
         """Add `cols` pixels of `size` channels, where `tap` won, to pixels `step` apart."""
         for c in range(0, size, LANES):
@@ -110,12 +117,20 @@ def _make_kernels(largest: bool, numbers: Any) -> tuple[Callable[..., None], Ker
                 share = load(grad, col * size + c, size - c)
                 if largest:
                     share = where(load(won, col * size + c, size - c) == tap, share, 0.0)
+                else:
+                    share *= scale
                 cell = col * step + c
                 store(target, cell, load(target, cell, size - c) + share, size - c)
 
     @kernel
     def unpool(
-        task: int, n_tasks: int, grad: Images, out: Images, won: numbers, window: Window
+        task: int,
+        n_tasks: int,
+        grad: Images,
+        out: Images,
+        won: numbers,
+        window: Window,
+        scale: float,
     ) -> None:
         (down, across), size = window, out.channels
         start, stop = span(task, n_tasks, out.count * out.rows, 1)
@@ -134,13 +149,21 @@ def _make_kernels(largest: bool, numbers: Any) -> tuple[Callable[..., None], Ker
                     place = ((image * grad.rows + source) * grad.cols + first) * size
                     target = pixel(out, image, row, left + first * across.stride)
                     tap, step = i * across.taps + j, across.stride * size
-                    send(grad.data + place, won + place, tap, target, step, last - first, size)
+                    send(
+                        grad.data + place, won + place, tap, target, step, last - first, size, scale
+                    )
 
     return walker(_max_pool if largest else _sum_pool, numbers), unpool
 
 
 def _pool(
-    x: Array, largest: bool, taps: Pair, stride: Pair, padding: Padding, dilation: Pair
+    x: Array,
+    largest: bool,
+    taps: Pair,
+    stride: Pair,
+    padding: Padding,
+    dilation: Pair,
+    scale: float,
 ) -> Result | None:
     if x.dtype != FLOAT32 or x.size < (1 if settings.forced else small.SIZE):
         return None
@@ -151,11 +174,11 @@ def _pool(
     shape, n_tasks = x.shape, count_tasks(x.size, GRAIN)
     y = empty((len(x), *size, shape[3]))
     won = empty(y.shape, np.dtype(numbers.dtype)) if largest else None
-    pool(n_tasks, x, y, window, won, None)
+    pool(n_tasks, x, y, window, won, scale)
 
     def backward(needs: Sequence[bool], grad: Array) -> list[Array]:
         out = empty(shape)
-        unpool.launch(n_tasks, channels_last(grad), out, won, window)
+        unpool.launch(n_tasks, channels_last(grad), out, won, window, scale)
         return [channels_first(out)]
 
     return channels_first(y), backward
@@ -164,8 +187,10 @@ def _pool(
 def max_pool2d(
     x: Array, *, kernel: Pair, stride: Pair, padding: Padding, dilation: Pair
 ) -> Result | None:
-    return _pool(x, True, kernel, stride, padding, dilation)
+    return _pool(x, True, kernel, stride, padding, dilation, 1.0)
 
 
-def sum_pool2d(x: Array, *, kernel: Pair, stride: Pair, padding: Padding) -> Result | None:
-    return _pool(x, False, kernel, stride, padding, (1, 1))
+def sum_pool2d(
+    x: Array, *, kernel: Pair, stride: Pair, padding: Padding, scale: float = 1.0
+) -> Result | None:
+    return _pool(x, False, kernel, stride, padding, (1, 1), scale)

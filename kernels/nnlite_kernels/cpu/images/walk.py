@@ -35,16 +35,12 @@ INT64 = np.dtype(np.int64)
 class Visit(NamedTuple):
     """One window, and the channels of its output pixel that are this task's."""
 
-    task: int
-    x: Images
     y: Images
     #: The window's cell i is at `corner + offsets[i]`, and is its tap number `taps[i]`.
     corner: Floats
     cells: int
     offsets: Longs
     taps: Longs
-    #: The rest of `taps`, up to this many, fall on padding. A zero there times ∞ is still NaN.
-    size: int
     #: The output pixel is at `y.data + place`.
     place: int
     first: int
@@ -54,7 +50,6 @@ class Visit(NamedTuple):
 @routine
 def _list_cells(x: Images, window: Window, top: int, left: int, offsets: Longs, taps: Longs) -> int:
     (down, across), cells = window, 0
-    padding = down.taps * across.taps
     for i in range(down.taps):
         for j in range(across.taps):
             row, col = i * down.dilation, j * across.dilation
@@ -62,16 +57,13 @@ def _list_cells(x: Images, window: Window, top: int, left: int, offsets: Longs, 
                 offsets[cells] = row * x.row_stride + col * x.col_stride
                 taps[cells] = i * across.taps + j
                 cells += 1
-            else:
-                padding -= 1
-                taps[padding] = i * across.taps + j
     return cells
 
 
-def walker(visit: Callable[..., None], extra: Any = Floats) -> Callable[..., None]:
+def walker(visit: Callable[..., None], extra: Any) -> Callable[..., None]:
     """`walk(n_tasks, x, y, window, a, b)` calls the helper `visit(Visit, a, b)` for each window.
 
-    `a` is of the type `extra`, and `b` is floats. The kernel takes the helper's name.
+    `a` is of the type `extra`, and `b` is a number. The kernel takes the helper's name.
     """
 
     def windows(
@@ -81,7 +73,7 @@ def walker(visit: Callable[..., None], extra: Any = Floats) -> Callable[..., Non
         y: Images,
         window: Window,
         a: extra,
-        b: Floats,
+        b: float,
         lists: Longs,
         room: int,
     ) -> None:
@@ -91,7 +83,7 @@ def walker(visit: Callable[..., None], extra: Any = Floats) -> Callable[..., Non
             (start, stop), (first, last) = (0, pixels), span(task, n_tasks, y.channels, LANES)
         offsets, taps = lists + 2 * task * room, lists + (2 * task + 1) * room
         last_left = x.cols - 1 - (across.taps - 1) * across.dilation
-        cells, size = 0, down.taps * across.taps
+        cells = 0
         each = ceil_div(down.stride * x.row_stride, y.cols) if y.rows > 1 else 0
         for line in range(start // y.cols, ceil_div(stop, y.cols)):
             image, row = divmod(line, y.rows)
@@ -106,15 +98,13 @@ def walker(visit: Callable[..., None], extra: Any = Floats) -> Callable[..., Non
                 place = image * y.image_stride + row * y.row_stride + col * y.col_stride
                 prefetch_run(coming + col * each, each)
                 prefetch_run(y.data + (place + PAGE), y.channels)
-                at = Visit(task, x, y, corner, cells, offsets, taps, size, place, first, last)
+                at = Visit(y, corner, cells, offsets, taps, place, first, last)
                 visit(at, a, b)
 
     windows.__name__ = visit.__name__
     compiled = kernel(windows)
 
-    def walk(
-        n_tasks: int, x: Array, y: Array, window: Window, a: Array | None, b: Array | None
-    ) -> None:
+    def walk(n_tasks: int, x: Array, y: Array, window: Window, a: Array | None, b: float) -> None:
         room = window.down.taps * window.across.taps + CACHE_LINE
         compiled.launch(n_tasks, x, y, window, a, b, empty((n_tasks, 2, room), INT64), room)
 

@@ -10,12 +10,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from nnlite_kernels import Array
-from nnlite_kernels.cpu.images.contraction import even_split, tile_vectors
+from nnlite_kernels.cpu.images.contraction import tile_vectors
 from nnlite_kernels.cpu.images.geometry import (
     PLANS,
     Images,
     Shape,
     Window,
+    by_group,
+    even_split,
     prefetch_run,
     with_fastest,
 )
@@ -259,7 +261,7 @@ def _make_gradient(down: Axis, across: Axis, vectors: int) -> Kernel:
 
 
 class Winograd(NamedTuple):
-    """The technique with this tile, for one group and a stride of 1."""
+    """The technique with this tile, for a stride of 1."""
 
     down: Axis
     across: Axis
@@ -268,21 +270,32 @@ class Winograd(NamedTuple):
         self, x: Array, filters: Array, bias: Array | None, window: Window, out: Array
     ) -> None:
         """Fill `out` with the product of each window of `x` and the filters."""
-        n_tasks = count_tasks(out.size * x.shape[3], PRODUCT_GRAIN // 4)
-        plan = _plan_forward(self, out.shape, x.shape[3], window, n_tasks)
+        inputs, outs = filters.shape[3], by_group(out, len(filters))
+        n_tasks = count_tasks(outs[0].size * inputs, PRODUCT_GRAIN // 4)
+        plan = _plan_forward(self, outs.shape[1:], inputs, window, n_tasks)
         (transform_filters, convolve), tiling, block, each, shared = plan
-        work = empty((n_tasks * each + shared,))
-        transform_filters.launch(n_tasks, with_fastest(filters[0].transpose(2, 0, 1, 3), 3), work)
-        convolve.launch(n_tasks, x, work, bias, out, tiling, block, work[shared:], each)
+        work, filters = empty((n_tasks * each + shared,)), with_fastest(filters, 4)
+        for group, images in enumerate(by_group(x, len(filters))):
+            shift = None if bias is None else bias[group * outs.shape[4] :]
+            transform_filters.launch(n_tasks, filters[group].transpose(2, 0, 1, 3), work)
+            convolve.launch(
+                n_tasks, images, work, shift, outs[group], tiling, block, work[shared:], each
+            )
 
     def filter_gradient(self, x: Array, grad: Array, window: Window, groups: int) -> Array:
         """Partial sums of the filters' gradient, along a new first axis."""
-        inputs, outputs = x.shape[3], grad.shape[3]
-        n_tasks = count_tasks(grad.size * inputs, PRODUCT_GRAIN // 4)
-        gradient, parts, each, *cuts = _plan_gradient(self, grad.shape, inputs, window, n_tasks)
-        sums = empty((parts * inputs, self.down.taps, self.across.taps, outputs))
-        gradient.launch(n_tasks, x, grad, sums, *cuts, empty((n_tasks * each,)), each)
-        return sums.reshape(parts, 1, inputs, *sums.shape[1:]).transpose(0, 1, 3, 4, 2, 5)
+        x, grad, taps = (
+            by_group(x, groups),
+            by_group(grad, groups),
+            (self.down.taps, self.across.taps),
+        )
+        inputs, outputs = x.shape[4], grad.shape[4]
+        n_tasks = count_tasks(grad[0].size * inputs, PRODUCT_GRAIN // 4)
+        gradient, parts, each, *cuts = _plan_gradient(self, grad.shape[1:], inputs, window, n_tasks)
+        sums, work = empty((groups, parts * inputs, *taps, outputs)), empty((n_tasks * each,))
+        for group in range(groups):
+            gradient.launch(n_tasks, x[group], grad[group], sums[group], *cuts, work, each)
+        return sums.reshape(groups, parts, inputs, *taps, outputs).transpose(1, 0, 3, 4, 2, 5)
 
 
 def lay_tiles(down: Axis, across: Axis, outputs: Shape, window: Window) -> Tiling:
