@@ -11,6 +11,7 @@ from nnlite_kernels.cpu.runtime import (
     LANES,
     Floats,
     Matrix,
+    Vec,
     ceil_div,
     helper,
     load,
@@ -116,6 +117,20 @@ def copy(m: Matrix, target: Floats, stride: int, width: int) -> None:
 def pack(m: Matrix, target: Floats, stride: int) -> None:
     """Copy `m` into rows `stride` apart, each padded with zeros to a whole vector."""
     copy(m, target, stride, round_up(m.cols, LANES))
+
+
+@helper
+def finish_tile(tile: Vec, whole: bool, start: Matrix, c: Matrix, row: int) -> None:
+    """Write start + `tile` to `c` from `row` on. `start` may have no data."""
+    before, out = start.data + row * start.row_stride, c.data + row * c.row_stride
+    if whole:
+        if start.data:
+            tile += load_tile(tile, before, start.row_stride)
+        store_tile(tile, out, c.row_stride)
+    else:
+        if start.data:
+            tile += load_tile(tile, before, start.row_stride, c.rows - row, c.cols)
+        store_tile(tile, out, c.row_stride, c.rows - row, c.cols)
 
 
 @helper

@@ -15,7 +15,6 @@ from nnlite_kernels.cpu.runtime import (
     add_outer,
     any_lane,
     exp,
-    gather,
     kernel,
     lane_bits,
     lane_max,
@@ -23,6 +22,7 @@ from nnlite_kernels.cpu.runtime import (
     lane_sum,
     load,
     load_tile,
+    lowest_bit,
     maximum,
     minimum,
     new_tile,
@@ -32,7 +32,6 @@ from nnlite_kernels.cpu.runtime import (
     span,
     splat,
     store,
-    store_selected,
     store_tile,
     tanh,
     transposed,
@@ -67,28 +66,24 @@ def test_elementary_functions_are_accurate_everywhere(n_tasks):
 
 
 @kernel
-def lanes(task: int, n_tasks: int, x: Floats, signs: Bytes, chosen: Ints, out: Floats) -> None:
+def lanes(task: int, n_tasks: int, x: Floats, signs: Bytes, numbers: Ints, out: Floats) -> None:
     prefetch(x, 1 << 40)
-    value = load(x, 0)
-    store(signs, 0, where(value > 0, 1, 0), LANES - 1)
-    out[0] = store_selected(chosen, 0, lane_numbers(), ~(value <= 0))
-    out[1], out[2] = lane_sum(value), lane_max(value)
-    out[3], out[4] = any_lane(value > 100), lane_bits(load(signs, 0) == 1)
-    copy = scratch(Floats, LANES)
-    store(copy, 0, -value)
-    store(out, 5, gather(copy, (LANES - 1) - lane_numbers(), LANES - 1))
+    value = scratch(Floats, LANES)
+    store(value, 0, load(x, 0))
+    store(signs, 0, where(~(load(value, 0) <= 0), 1, 0), LANES - 1)
+    store(numbers, 0, lane_numbers() << 1)
+    out[0], out[1] = lane_sum(load(x, 0)), lane_max(load(x, 0))
+    out[2], out[3] = any_lane(load(x, 0) > 100), lane_bits(load(signs, 0) == 1)
+    out[4] = lowest_bit(lane_bits(load(x, 0) == 0))
 
 
-def test_lanes_are_selected_reduced_and_gathered():
+def test_lanes_are_compared_and_reduced():
     x = np.float32([3, -1, 0, 2] * (LANES // 4)) * np.arange(1, LANES + 1, dtype=np.float32)
-    signs, chosen = np.full(LANES, 9, np.uint8), np.zeros(LANES, np.int32)
-    out = np.zeros(5 + LANES, np.float32)
-    lanes.launch(1, x, signs, chosen, out)
-    positive = np.flatnonzero(x > 0)
+    signs, numbers, out = np.full(LANES, 9, np.uint8), np.zeros(LANES, np.int32), np.ones(5, "f4")
+    lanes.launch(1, x, signs, numbers, out)
     assert signs.tolist() == [*(x[:-1] > 0), 9]
-    assert chosen[: len(positive)].tolist() == positive.tolist()
-    assert out[:5].tolist() == [len(positive), x.sum(), x.max(), 0, sum(2 ** positive[:-1])]
-    assert out[5:].tolist() == [*-x[:0:-1], 0]
+    assert numbers.tolist() == list(range(0, 2 * LANES, 2))
+    assert out.tolist() == [x.sum(), x.max(), 0, sum(2 ** np.flatnonzero(x[:-1] > 0)), 2]
 
 
 @kernel

@@ -11,9 +11,9 @@ from nnlite_kernels.cpu.products import dense, sparse, thin
 from nnlite_kernels.cpu.runtime import LANES, count_tasks, empty
 
 #: Multiply-adds that are worth a thread, and that are worth looking for zeros.
-PRODUCT_GRAIN, WORTH_SAMPLING = 1 << 18, 1 << 20
-#: Transposing a result takes as long as this much more of the inner axis would.
-TRANSPOSING = 16
+PRODUCT_GRAIN, WORTH_SAMPLING = 1 << 18, 1 << 24
+#: Multiply-adds that make a task long enough to hide the cost of starting it.
+LONG_TASK = 1 << 25
 #: Apple's library drives a matrix unit that vector code cannot match.
 PLATFORM_BLAS = platform.system() == "Darwin" and platform.machine() == "arm64"
 
@@ -30,25 +30,20 @@ def product(a: Array, b: Array, bias: Array | None = None) -> Array:
         bias = bias.copy()
     c, work = empty((rows, cols)), (rows + 8) * (depth + 8) * (cols + 8)
     n_tasks = count_tasks(work, PRODUCT_GRAIN)
-    if rows <= thin.MOST_ROWS and b.strides[0] == 4:
-        thin.by_dots.launch(n_tasks, in_c_order(a), b, c, bias)
-    elif rows <= thin.MOST_ROWS and b.strides[1] == 4:
-        thin.by_sums.launch(n_tasks, a, b, c, bias)
-    elif (work < WORTH_SAMPLING and not settings.forced) or not _skips_zeros(
-        n_tasks, a, b, c, bias
-    ):
+    if rows <= thin.MOST_ROWS and 4 in b.strides:
+        if b.strides[0] == 4:
+            thin.by_dots.launch(n_tasks, in_c_order(a), b, c, bias)
+        else:
+            thin.by_sums.launch(n_tasks, a, b, c, bias)
+        return c
+    if work >= LONG_TASK * n_tasks and n_tasks > 1:
+        # Cores are seldom equally fast. Where blocks are plenty, the faster take more of them.
+        blocks = max(1, cols // sparse.WIDTH) * max(1, rows // sparse.HEIGHT)
+        n_tasks *= max(1, min(blocks, work // LONG_TASK) // n_tasks)
+    samples = (work >= WORTH_SAMPLING and depth >= 16) or settings.forced
+    if not (samples and sparse.try_product(n_tasks, a, b, c, bias)):
         dense.dense_product.launch(n_tasks, a, b, c, bias)
     return c
-
-
-def _skips_zeros(n_tasks: int, a: Array, b: Array, c: Array, bias: Array | None) -> bool:
-    """Work out `c` by skipping the zeros of one operand, if either has enough of them."""
-    left = sparse.cost(a, c.shape[1])
-    right = sparse.cost(b.T, len(c)) + TRANSPOSING / len(b) if bias is None else 1
-    if min(left, right) >= 1:
-        return False
-    sparse.sparse_product(n_tasks, *((a, b, c) if left <= right else (b.T, a.T, c.T)), bias)
-    return True
 
 
 def batched(a: Array, b: Array) -> Array:

@@ -5,7 +5,16 @@ number that is loaded feeds several multiply-adds. The right operand is packed i
 as the tile; the left one is read where it lies, one number at a time.
 """
 
-from nnlite_kernels.cpu.blocks import Stack, block, claim_rows, following, matrix_at, pack, share
+from nnlite_kernels.cpu.blocks import (
+    Stack,
+    block,
+    claim_rows,
+    finish_tile,
+    following,
+    matrix_at,
+    pack,
+    share,
+)
 from nnlite_kernels.cpu.runtime import (
     CACHE_LINE,
     LANES,
@@ -17,7 +26,6 @@ from nnlite_kernels.cpu.runtime import (
     ceil_div,
     helper,
     kernel,
-    load_tile,
     missing,
     new_tile,
     prefetch,
@@ -25,7 +33,6 @@ from nnlite_kernels.cpu.runtime import (
     routine,
     scratch,
     span,
-    store_tile,
 )
 
 ROWS = 6
@@ -62,15 +69,7 @@ def _tiles(
             tile = add_outer(tile, left, a.row_stride, right, rows)
             left += a.col_stride
             right += WIDTH
-        before, out = start.data + row * start.row_stride, c.data + row * c.row_stride
-        if rows == height and c.cols == width:
-            if start.data:
-                tile += load_tile(zero, before, start.row_stride)
-            store_tile(tile, out, c.row_stride)
-        else:
-            if start.data:
-                tile += load_tile(zero, before, start.row_stride, rows, c.cols)
-            store_tile(tile, out, c.row_stride, rows, c.cols)
+        finish_tile(tile, rows == height and c.cols == width, start, c, row)
 
 
 @routine

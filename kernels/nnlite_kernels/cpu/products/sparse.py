@@ -1,11 +1,12 @@
 """The matrix product that skips the zeros of its left operand.
 
-After ReLU, dropout or max-pooling most activations and gradients are exactly 0. One pass lists the
-others. Each row of the result then adds up only the listed rows of the right operand, from a panel
-that fits the first-level cache.
+After ReLU, dropout or max-pooling most activations and gradients are exactly 0. One pass marks, for
+each pair of rows, the columns where either is not. That pair of the result's rows then adds up only
+the marked rows of the right operand, from a panel that fits the first-level cache. Single rows
+would skip more, but would wait for a load at every multiply-add.
 
-0·∞ is NaN, and skipping would lose that. So every sum starts from a row of zeros times the panel:
-0 in a finite column, and NaN in any other.
+0·∞ is NaN, and skipping would lose that. So each panel is also multiplied by a row of zeros, which
+gives NaN in just the columns that are not finite.
 """
 
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from nnlite_kernels.cpu.blocks import (
     by_rows,
     claim_rows,
     copy,
+    finish_tile,
     flipped,
     following,
     pack,
@@ -26,143 +28,163 @@ from nnlite_kernels.cpu.blocks import (
 )
 from nnlite_kernels.cpu.runtime import (
     LANES,
+    REGISTERS,
     Floats,
-    Ints,
+    Longs,
     Matrix,
+    Vec,
     add_outer,
+    any_lane,
     ceil_div,
     empty,
+    helper,
     kernel,
-    lane_numbers,
+    lane_bits,
     lane_sum,
     load,
     load_tile,
+    lowest_bit,
     new_tile,
     round_up,
     routine,
     scratch,
     span,
     splat,
-    store_selected,
+    store,
     store_tile,
     where,
 )
 
-VECTORS = 8  # enough independent sums to hide the latency of a multiply-add
+VECTORS = REGISTERS // 4
+HALF = VECTORS // 2
 WIDTH = VECTORS * LANES
-DEPTH = 48 if LANES == 16 else 96  # 24 KB at most
+DEPTH = 48 if LANES == 16 else 64  # a panel of 24 KB at most, and a mark in one integer
 HEIGHT = 256
 PANEL, SUMS = DEPTH * WIDTH, HEIGHT * WIDTH
-GROUP = 32  # rows that are listed together
-GROUP_SIZE = GROUP * DEPTH
-LONGEST_LIST = 1 << 24  # bounds the memory that the lists take
-INT32 = np.dtype(np.int32)
+GROUP = 32  # rows that are marked together
+LARGEST_COPY = 1 << 24
+INT64 = np.dtype(np.int64)
 
 
-class Nonzeros(NamedTuple):
-    """For each block of `DEPTH` columns and each row, a range of `values` and their panel rows."""
+class Marked(NamedTuple):
+    """The left operand in blocks of `DEPTH` columns, and for each pair of rows a bit a column."""
 
     values: Floats
-    offsets: Ints
-    ranges: Ints
+    marks: Longs
 
 
-@kernel
-def _count_sample(task: int, n_tasks: int, a: Matrix, fraction: Floats) -> None:
-    m, nonzero, seen = by_rows(a), splat(0.0), 0
-    for sample in range(64 if m.col_stride == 1 else 0):
+@helper
+def _cost(a: Matrix, cols: int) -> float:
+    """The time to multiply `a` by `cols` columns, over the dense product's, judged by a sample."""
+    m, marked, seen = by_rows(block(a, 0, a.rows - 1, 0, a.cols)), splat(0.0), 0
+    if m.col_stride != 1 or a.rows == 1 or cols < WIDTH // 2 or a.rows * a.cols > LARGEST_COPY:
+        return 1.0
+    for sample in range(64):
         # Steps of the golden ratio spread the samples evenly, and fall in with no pattern.
         row, col = m.rows * sample // 64, m.cols * (sample * 633 % 1024) // 1024
-        values = load(m.data, row * m.row_stride + col, m.cols - col)
-        nonzero += where(values != 0, 1.0, 0.0)
-        seen += min(LANES, m.cols - col)
-    fraction[0] = lane_sum(nonzero) / seen if seen else 1.0
+        at, lanes = row * m.row_stride + col, min(LANES, m.cols - col)
+        first, second = load(m.data, at, lanes), load(m.data, at + a.row_stride, lanes)
+        marked += where((first != 0) | (second != 0), 1.0, 0.0)
+        seen += lanes
+    return ((lane_sum(marked) / seen + 0.12) * round_up(cols, WIDTH // 2) + 24) / cols
 
 
 @kernel
-def _list_nonzeros(task: int, n_tasks: int, a: Matrix, lists: Nonzeros) -> None:
-    packed, groups = scratch(Floats, GROUP_SIZE), ceil_div(a.rows, GROUP)
-    layers = ceil_div(a.cols, DEPTH)
-    start, stop = span(task, n_tasks, layers * groups, 1)
+def _choose(task: int, n_tasks: int, a: Matrix, b: Matrix, bias: Floats, choice: Longs) -> None:
+    """0 for the dense product, 1 to skip the zeros of `a`, and 2 for those of `b`."""
+    left = _cost(a, b.cols)
+    right = 1.0 if bias else _cost(flipped(b), a.rows) + 16 / a.cols  # c must then be transposed
+    choice[0] = 0 if min(left, right) >= 1 else 1 if left <= right else 2
+
+
+@kernel
+def _mark(task: int, n_tasks: int, a: Matrix, marked: Marked) -> None:
+    layers, height = ceil_div(a.cols, DEPTH), round_up(a.rows, 2)
+    start, stop = span(task, n_tasks, ceil_div(a.rows, GROUP) * layers, 1)
     for unit in range(start, stop):
-        layer, row = unit // groups, unit % groups * GROUP
-        part = block(a, row, GROUP, layer * DEPTH, DEPTH)
-        pack(part, packed, DEPTH)
-        slot = layer * a.rows + row
-        end = slot * DEPTH
-        for i in range(part.rows):
-            lists.ranges[2 * (slot + i)] = end
+        row, layer = unit // layers * GROUP, unit % layers
+        part, slot = block(a, row, GROUP, layer * DEPTH, DEPTH), layer * height + row
+        values = marked.values + slot * DEPTH
+        prefetch_rows(by_rows(block(a, row, GROUP, (layer + 1) * DEPTH, DEPTH)), 0, DEPTH)
+        claim_rows(Matrix(values + height * DEPTH, GROUP, DEPTH, DEPTH, 1), 0, GROUP)
+        pack(part, values, DEPTH)
+        for i in range(0, part.rows, 2):
+            first, second, mark = values + i * DEPTH, values + (i + 1) * DEPTH, 0
             for k in range(0, part.cols, LANES):
-                values = load(packed, i * DEPTH + k)
-                store_selected(lists.values, end, values, values != 0)
-                end += store_selected(lists.offsets, end, (lane_numbers() + k) * WIDTH, values != 0)
-            lists.ranges[2 * (slot + i) + 1] = end
+                if i + 1 == part.rows:
+                    store(second, k, splat(0.0))
+                mark |= lane_bits((load(first, k) != 0) | (load(second, k) != 0)) << k
+            marked.marks[(slot + i) // 2] = mark
 
 
 @routine
 def _add_rows(
-    lists: Nonzeros,
-    panel: Floats,
-    depth: int,
-    c: Matrix,
-    start: Floats,
-    start_stride: int,
-    upcoming: Matrix,
+    zero: Vec, a: Marked, panel: Floats, c: Matrix, start: Matrix, upcoming: Matrix
 ) -> None:
-    """c = start + (listed rows)·panel. `upcoming` is prefetched meanwhile."""
+    """c = start + a·panel, in tiles like `zero`. `upcoming` is prefetched meanwhile."""
+    quota = ceil_div(2 * upcoming.rows, c.rows)
+    for i in range(0, c.rows, 2):
+        prefetch_rows(upcoming, i // 2 * quota, quota)
+        if c.row_stride != WIDTH:
+            claim_rows(c, i + 4, 2)
+        total, values, mark = zero, a.values + i * DEPTH, a.marks[i // 2]
+        while mark:
+            k = lowest_bit(mark)
+            total = add_outer(total, values + k, DEPTH, panel + k * WIDTH)
+            mark &= mark - 1
+        finish_tile(total, c.cols == WIDTH and i + 2 <= c.rows, start, c, i)
+
+
+@helper
+def _show_non_finite(panel: Floats, depth: int, c: Matrix) -> None:
     zero = new_tile(1, VECTORS)
-    seed = zero
+    found = zero
     for k in range(depth):
-        seed += zero * load_tile(zero, panel + k * WIDTH, 0)
-    quota = ceil_div(upcoming.rows, c.rows)
-    for i in range(c.rows):
-        prefetch_rows(upcoming, i * quota, quota)
-        claim_rows(c, i + 4, 1)
-        total = seed
-        for n in range(lists.ranges[2 * i], lists.ranges[2 * i + 1]):
-            total = add_outer(total, lists.values + n, 0, panel + lists.offsets[n])
-        if start:
-            total += load_tile(zero, start + i * start_stride, 0, 1, c.cols)
-        store_tile(total, c.data + i * c.row_stride, 0, 1, c.cols)
+        found += zero * load_tile(zero, panel + k * WIDTH, 0)
+    if any_lane(found != 0):
+        for i in range(c.rows):
+            row = c.data + i * c.row_stride
+            store_tile(found + load_tile(zero, row, 0, 1, c.cols), row, 0, 1, c.cols)
 
 
 @kernel
-def _sparse_product(
-    task: int, n_tasks: int, a: Nonzeros, b: Matrix, c: Matrix, bias: Floats
-) -> None:
+def _sparse_product(task: int, n_tasks: int, a: Marked, b: Matrix, c: Matrix, bias: Floats) -> None:
+    """c = bias + a·b, where `c` is in C order or transposed."""
     panel, sums = scratch(Floats, PANEL), scratch(Floats, SUMS)
-    row, rows, col, cols = share(task, n_tasks, c, 1, WIDTH)
+    row, rows, col, cols = share(task, n_tasks, c, 2, WIDTH)
     b, transposes = block(b, 0, b.rows, 0, col + cols), c.col_stride != 1
     for i in range(row, row + rows, HEIGHT):
         for j in range(col, col + cols, WIDTH):
             out = block(c, i, min(HEIGHT, row + rows - i), j, WIDTH)
             partial = Matrix(sums, out.rows, out.cols, WIDTH, 1)
-            start, stride = bias + j if bias else bias, 0
+            start = Matrix(bias + j if bias else bias, out.rows, out.cols, 0, 1)
             for k in range(0, b.rows, DEPTH):
                 part = block(b, k, DEPTH, j, WIDTH)
                 pack(part, panel, WIDTH)
-                lists = Nonzeros(a.values, a.offsets, a.ranges + 2 * (k // DEPTH * c.rows + i))
+                slot = k // DEPTH * round_up(c.rows, 2) + i
+                left = Marked(a.values + slot * DEPTH, a.marks + slot // 2)
                 target = partial if k + DEPTH < b.rows or transposes else out
                 upcoming = following(b, k, DEPTH, j, WIDTH)
-                _add_rows(lists, panel, part.rows, target, start, stride, upcoming)
-                start, stride = sums, WIDTH
+                if out.cols > WIDTH // 2:
+                    _add_rows(new_tile(2, VECTORS), left, panel, target, start, upcoming)
+                else:
+                    _add_rows(new_tile(2, HALF), left, panel, target, start, upcoming)
+                _show_non_finite(panel, part.rows, target)
+                start = partial
             if transposes:
                 copy(flipped(partial), out.data, out.col_stride, out.rows)
 
 
-def cost(a: Array, cols: int) -> float:
-    """The time to multiply `a` by `cols` columns, over the dense product's, judged by a sample."""
-    if cols < WIDTH // 2 or a.size > LONGEST_LIST:
-        return 1
-    density = np.empty(1, np.float32)
-    _count_sample.launch(1, a, density)
-    listing = 16 if LANES == 16 else 48
-    return float((1.75 * density.item() + 0.2) * round_up(cols, WIDTH) + listing) / cols
-
-
-def sparse_product(n_tasks: int, a: Array, b: Array, c: Array, bias: Array | None) -> None:
-    """c = bias + a·b, where `c` may be in C order or transposed."""
-    slots = len(a) * ceil_div(len(b), DEPTH)
-    lists = empty((slots, DEPTH)), empty((slots, DEPTH), INT32), empty((slots, 2), INT32)
-    _list_nonzeros.launch(n_tasks, a, lists)
-    _sparse_product.launch(n_tasks, lists, b, c, bias)
+def try_product(n_tasks: int, a: Array, b: Array, c: Array, bias: Array | None) -> bool:
+    """c = bias + a·b if either operand has enough zeros to gain by it. Tells whether it had."""
+    choice = np.empty(1, INT64)
+    _choose.launch(1, a, b, bias, choice)
+    if not choice:
+        return False
+    if choice.item() == 2:
+        a, b, c = b.T, a.T, c.T
+    pairs = (len(a) + 1) // 2 * ceil_div(len(b), DEPTH)
+    marked = empty((pairs, 2, DEPTH)), empty((pairs,), INT64)
+    _mark.launch(n_tasks, a, marked)
+    _sparse_product.launch(n_tasks, marked, b, c, bias)
+    return True

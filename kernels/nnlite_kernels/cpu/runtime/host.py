@@ -21,7 +21,7 @@ _has = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
 #: Floats in a vector register, and how many such registers there are.
 LANES = _lanes(16 if _has.get("AVX512F") else 8 if _has.get("AVX") else 4)
 REGISTERS = 16 if IS_X86 and LANES < 16 else 32
-#: Only AVX-512 masks a memory access for free, and selects lanes in one instruction.
+#: Only AVX-512 masks a memory access for free.
 AVX512 = LANES == 16 and bool(_has.get("AVX512F"))
 #: Floats in a cache line and in a page.
 CACHE_LINE, PAGE = 16, 1024

@@ -166,6 +166,10 @@ def lane_bits(condition: Vec) -> int:
     """An integer whose bit i tells whether `condition` holds in lane i."""
 
 
+def lowest_bit(bits: int) -> int:
+    """The place of the lowest bit that is set. There must be one."""
+
+
 def load(source: Pointer, index: int, count: int = LANES) -> Vec:
     """The vector at `source[index]`. Lanes from `count` on are 0, and their memory is not read.
 
@@ -175,17 +179,6 @@ def load(source: Pointer, index: int, count: int = LANES) -> Vec:
 
 def store(target: Pointer, index: int, value: Vec, count: int = LANES) -> None:
     """Write the first `count` lanes of `value` at `target[index]`."""
-
-
-def gather(source: Floats, offsets: Vec, count: int = LANES) -> Vec:
-    """`source[offset]` for the first `count` lanes of `offsets`, and 0 in the others."""
-
-
-def store_selected(target: Pointer, index: int, value: Vec, condition: Vec) -> int:
-    """Write the lanes where `condition` holds side by side, and return how many they are.
-
-    The rest of the vector at `target[index]` may be overwritten.
-    """
 
 
 def prefetch(source: Pointer, index: int) -> None:

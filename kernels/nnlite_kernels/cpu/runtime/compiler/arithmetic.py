@@ -13,6 +13,7 @@ from nnlite_kernels.cpu.runtime.compiler.frontend import primitive
 from nnlite_kernels.cpu.runtime.compiler.values import (
     BOOLEAN,
     FLOAT,
+    I1,
     I32,
     I64,
     INTEGER,
@@ -160,6 +161,11 @@ _reduction(
 @primitive(language.lane_bits, lambda mask: types.int64 if mask == VecType(BOOLEAN) else None)
 def _lane_bits(builder: Any, signature: Any, mask: Any) -> Any:
     return builder.zext(builder.bitcast(builder.extract_value(mask, 0), ir.IntType(LANES)), I64)
+
+
+@primitive(language.lowest_bit, lambda bits: types.int64 if bits == types.int64 else None)
+def _lowest_bit(builder: Any, signature: Any, bits: Any) -> Any:
+    return builder.cttz(bits, I1(1))
 
 
 @primitive(language.any_lane, lambda mask: BOOLEAN)

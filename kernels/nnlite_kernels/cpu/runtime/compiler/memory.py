@@ -167,31 +167,6 @@ def _store(builder: Any, signature: Any, target: Any, index: Any, value: Any, *r
     _write(builder, builder.gep(target, [index]), value, count)
 
 
-@primitive(language.gather, lambda *_: VecType(FLOAT))
-def _gather(builder: Any, signature: Any, source: Any, offsets: Any, *rest: Any) -> Any:
-    count, *_ = *as_words(builder, signature.args[2:], rest), I64(LANES)
-    kind, offsets = signature.return_type.register, builder.extract_value(offsets, 0)
-    pointers = builder.gep(source, [I32(0)])  # llvmlite knows only scalar offsets, so amend it
-    pointers.indices, pointers.type = [offsets], ir.VectorType(source.type, LANES)
-    name, mask = f"llvm.masked.gather.{suffix(kind)}.v{LANES}p0", _first_lanes(builder, count)
-    return join(builder, [call(builder, name, kind, pointers, I32(4), mask, kind(None))])
-
-
-@primitive(language.store_selected, lambda *kinds: _stored(*kinds) and types.int64)
-def _store_selected(builder: Any, signature: Any, target: Any, index: Any, *vectors: Any) -> Any:
-    target = builder.gep(target, as_words(builder, signature.args[1:2], [index]))
-    value, mask = (builder.extract_value(vector, 0) for vector in vectors)
-    if AVX512:
-        name = f"llvm.x86.avx512.mask.compress.{suffix(value.type)}"
-        _write(builder, target, call(builder, name, value.type, value, value, mask), None)
-        return builder.zext(builder.ctpop(builder.bitcast(mask, ir.IntType(LANES))), I64)
-    count = I64(0)
-    for lane in map(I32, range(LANES)):  # write every lane, and move on only past the chosen
-        builder.store(builder.extract_element(value, lane), builder.gep(target, [count]))
-        count = builder.add(count, builder.zext(builder.extract_element(mask, lane), I64))
-    return count
-
-
 def _prefetch(name: Any, writes: bool) -> None:
     @primitive(name, lambda *_: types.void)
     def emit(builder: Any, signature: Any, source: Any, index: Any) -> None:
