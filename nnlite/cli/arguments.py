@@ -101,7 +101,7 @@ def _train(train: argparse.ArgumentParser) -> None:
     _add(updates, "lr", "the highest learning rate; each optimizer has its own default", _POSITIVE)
     _add(updates, "momentum", f"for sgd (default: {MOMENTUM}) and rmsprop", _FRACTION)
     _add(updates, "weight_decay", "the penalty on large weights", _FRACTION, default=0.0)
-    _add(updates, "schedule", "how the rate falls", choices=SCHEDULES, default="inverse-time")
+    _add(updates, "schedule", "how the rate falls", choices=SCHEDULES, default="sawtooth")
     _add(
         updates,
         "decay_steps",

@@ -34,14 +34,16 @@ def read_first(path: str, args: Namespace) -> tuple[Table, Columns]:
     return file.read(features, label, args.task), chosen
 
 
-def read_matching(path: str, trained: Columns | None, args: Namespace, task: Task | None) -> Table:
-    """The same columns of another table. Its labels are read only if there is a `task`."""
+def read_matching(
+    path: str, trained: Columns | None, args: Namespace, labelled: bool, task: Task | None = None
+) -> Table:
+    """The same columns of another table, with or without the label."""
     if trained is None:  # The run was trained on arrays, so every column is an input.
-        if task is not None:
+        if labelled:
             raise ValueError(f"--test {path} is a table, expected arrays, as in the training data")
         file = _open(path, [], args)
         return file.read(*file.choose(None, [], None))
-    wanted = [*trained.features, *([trained.label] if task else [])]
+    wanted = [*trained.features, *([trained.label] if labelled else [])]
     names = [name for i in wanted if (name := trained.names[i]) is not None]
     file = _open(path, names, args)
     if names and file.layout.names:
@@ -54,7 +56,7 @@ def read_matching(path: str, trained: Columns | None, args: Namespace, task: Tas
             found, _ = file.choose(None, [], names)
     else:
         found = _by_position(file, trained, wanted)
-    return file.read(found[:-1], found[-1], task) if task else file.read(found, None)
+    return file.read(found[:-1], found[-1], task) if labelled else file.read(found, None)
 
 
 def _by_position(file: TableFile, trained: Columns, wanted: list[int]) -> list[int]:

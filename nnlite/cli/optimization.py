@@ -19,7 +19,7 @@ OPTIMIZERS: dict[str, tuple[Callable[..., optim.Optimizer], float]] = {
 }
 #: These are laid out over the whole run, so its length cannot change on the way.
 FITTED_SCHEDULES = ("cosine", "one-cycle")
-SCHEDULES = ("inverse-time", "constant", "step", "exponential", *FITTED_SCHEDULES)
+SCHEDULES = ("sawtooth", "constant", "inverse-time", "step", "exponential", *FITTED_SCHEDULES)
 DECAY_STEPS, GAMMA, MOMENTUM = 500, 0.5, 0.9
 
 
@@ -47,9 +47,15 @@ def make_optimizer(args: Namespace, params: Iterable[Tensor]) -> optim.Optimizer
     return kind(params, lr=args.lr, weight_decay=args.weight_decay, **momentum)
 
 
-def make_scheduler(args: Namespace, optimizer: optim.Optimizer, steps: int) -> LRScheduler | None:
-    """A scheduler that counts steps, of which the whole run has `steps`."""
+def make_scheduler(args: Namespace, optimizer: optim.Optimizer, batches: int) -> LRScheduler | None:
+    """A scheduler that counts steps, of which an epoch has `batches`."""
+    steps = args.epochs * batches
     match args.schedule:
+        case "sawtooth":
+            # Every epoch ends on settled weights, so the run's length need not be known.
+            return lr_scheduler.LambdaLR(
+                optimizer, lambda t: (1 - t % batches / batches) / (1 + t // batches) ** 0.5
+            )
         case "inverse-time":
             return lr_scheduler.InverseTimeLR(optimizer, 1 / args.decay_steps)
         case "step":

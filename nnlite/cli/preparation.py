@@ -131,8 +131,8 @@ def find_classes(samples: Samples, task: str | None) -> list[str] | None:
     if task is None and samples.classes is None:
         values = np.unique(samples.labels).astype(np.float64)
         numbered = values[0] in (0, 1) and values[-1] < 2 * len(values)
-        many_each = 5 * len(values) <= len(samples.labels)
-        if (values % 1).any() or not (len(values) <= _FEW_CLASSES or (numbered and many_each)):
+        likely = samples.inputs.ndim > 2 or 5 * len(values) <= len(samples.labels)
+        if (values % 1).any() or not (len(values) <= _FEW_CLASSES or (numbered and likely)):
             return None
     names, _ = _named(samples)
     if len(names) < 2 or len(names) > max(100, len(samples.labels) // 2):

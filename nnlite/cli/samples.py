@@ -15,7 +15,6 @@ from nnlite.cli.messages import flag
 from nnlite.core.device import Array
 from nnlite.data import idx, named
 from nnlite.data.files import open_bytes
-from nnlite.data.labels import Task
 from nnlite.serialization import recognise
 
 #: The usual names of an .npz file's inputs and labels, in lower case.
@@ -54,7 +53,7 @@ def read_inputs(source: str, trained_on: Columns | None, args: Namespace) -> Arr
     """The inputs to predict for: of a set that has two parts, the test part."""
     kind = _kind(source)
     if kind == "table":
-        return columns.read_matching(source, trained_on, args, None).features
+        return columns.read_matching(source, trained_on, args, labelled=False).features
     _refuse_table_options(source, args)
     if kind == "named":
         return data.load_dataset(source, download=args.download).test_images
@@ -114,8 +113,8 @@ def _read_test(source: str, train: Samples, args: Namespace) -> Samples:
     if (kind := _kind(source)) != "table":
         first, second = _read_arrays(source, kind, args)
         return second or first
-    task: Task = args.task or ("classify" if train.classes else "regress")
-    table = columns.read_matching(source, train.columns, args, task)
+    task = "classify" if train.classes else args.task
+    table = columns.read_matching(source, train.columns, args, labelled=True, task=task)
     assert table.labels is not None
     return Samples(source, table.features, table.labels, table.classes)
 

@@ -19,6 +19,7 @@ from nnlite.cli.messages import flag, printable, say
 from nnlite.cli.preparation import Preparation, find_classes
 from nnlite.cli.samples import Samples, read_train_and_test
 from nnlite.data import DataLoader, TensorDataset
+from nnlite.data.named import SAMPLE
 
 #: With the data and the model, these decide every weight of a run.
 _SETTINGS = (
@@ -51,7 +52,7 @@ def run(args: Namespace) -> None:
     nnlite.manual_seed(args.seed)
     model = preparation.new_model().to(device)
     optimizer = optimization.make_optimizer(args, model.parameters())
-    scheduler = optimization.make_scheduler(args, optimizer, steps)
+    scheduler = optimization.make_scheduler(args, optimizer, len(batches))
     with runs.claimed(args) as folder:
         step = runs.resumed_step(folder, identity, steps)
         trainer = train.Trainer(
@@ -71,6 +72,7 @@ def run(args: Namespace) -> None:
             user_data=identity,
         )
         size = sum(param.numel() for param in model.parameters())
+        say(f"{args.data or SAMPLE}: {_describe(preparation, sets)}")
         what = f"Resuming {folder} after step {step:,}" if step else f"Training in {folder}"
         say(f"{what}: {preparation.model} with {size:,} parameters, {steps:,} steps on {device}")
         figures = trainer.fit(batches, test, epochs=args.epochs, resume=True)
@@ -93,7 +95,6 @@ def _prepare(args: Namespace) -> tuple[Preparation, list[TensorDataset], str]:
     """The preparation, the training and test sets, and a fingerprint of what they were made of."""
     learn, test = read_train_and_test(args)
     classes = find_classes(learn, args.task)
-    origin = "held out" if test is None else "more"
     learn, test = _hold_out(learn) if test is None else (learn, test)
     preparation = Preparation.fit(learn, classes, args.model)
     sets, digest = [], hashlib.sha256(repr((learn.classes, preparation.stored_shape)).encode())
@@ -102,12 +103,6 @@ def _prepare(args: Namespace) -> tuple[Preparation, list[TensorDataset], str]:
         sets.append(TensorDataset(preparation.inputs(part.source, part.inputs), targets))
         for array in (part.inputs, part.labels):
             digest.update(np.ascontiguousarray(array).data)
-    goal = f"{len(classes):,} classes" if classes else "a number to regress on"
-    say(
-        f"{learn.source}: "
-        f"{len(sets[0]):,} samples of {'×'.join(map(str, preparation.stored_shape))} "
-        f"inputs and {goal}; {len(sets[1]):,} {origin} to test on"
-    )
     return preparation, sets, digest.hexdigest()
 
 
@@ -118,6 +113,12 @@ def _hold_out(samples: Samples) -> tuple[Samples, Samples]:
         raise ValueError(f"{samples.source} has one sample, expected some to train and test on")
     order, cut = np.random.default_rng(0).permutation(count), max(1, count // 5)
     return samples.take(order[cut:]), samples.take(order[:cut])
+
+
+def _describe(preparation: Preparation, sets: list[TensorDataset]) -> str:
+    shape, classes = "×".join(map(str, preparation.stored_shape)), preparation.classes
+    goal = f"{len(classes):,} classes" if classes else "a number to regress on"
+    return f"{len(sets[0]):,} training and {len(sets[1]):,} test samples, {shape} inputs, {goal}"
 
 
 def _results(preparation: Preparation, figures: Mapping[str, float]) -> dict[str, Any]:
