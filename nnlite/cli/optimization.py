@@ -10,8 +10,8 @@ from nnlite.optim.lr_scheduler import LRScheduler
 
 #: Each optimizer, and a rate at which it trains both models.
 OPTIMIZERS: dict[str, tuple[Callable[..., optim.Optimizer], float]] = {
-    "adam": (optim.Adam, 1e-3),
-    "adamw": (optim.AdamW, 1e-3),
+    "adam": (optim.Adam, 2e-3),
+    "adamw": (optim.AdamW, 2e-3),
     "sgd": (optim.SGD, 0.05),
     "adagrad": (optim.Adagrad, 5e-3),
     "adadelta": (optim.Adadelta, 1.0),

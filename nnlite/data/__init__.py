@@ -23,6 +23,7 @@ from nnlite.data.samplers import (
     WeightedRandomSampler,
 )
 from nnlite.data.tables import Table, read_table
+from nnlite.data.text import read_text
 from nnlite.data.word_vectors import WordVectors, read_word_vectors
 
 __all__ = [
@@ -50,5 +51,6 @@ __all__ = [
     "read_idx_folder",
     "read_npz",
     "read_table",
+    "read_text",
     "read_word_vectors",
 ]

@@ -52,7 +52,7 @@ def test_resume_starts_afresh_and_can_add_epochs(nnlite_command, pets):
 @pytest.mark.parametrize(
     ("first", "then", "message"),
     [
-        ("", "--lr 0.5", "with --lr 0.001, and now it is 0.5"),
+        ("", "--lr 0.5", "with --lr 0.002, and now it is 0.5"),
         ("", "--seed 1", "with --seed 0"),
         ("", "--batch-size 17", "with --batch-size 16"),
         ("", "--clip-norm 1", "without --clip-norm"),
