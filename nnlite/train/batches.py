@@ -13,6 +13,9 @@ from nnlite.ops.operands import TensorLike
 
 def batch_size(batch: Any) -> int:
     """The length of the batch's first tensor."""
+    first = batch[0] if isinstance(batch, (list, tuple)) and batch else None
+    if isinstance(first, Tensor) and first.array.ndim:  # The usual batch needs no search.
+        return len(first.array)
     size = _first_length(batch)
     if size is None:
         raise TypeError(

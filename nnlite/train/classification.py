@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from nnlite.core.device import Array, array_module, device_of
-from nnlite.ops.operands import axis
 from nnlite.train.metric import Metric, Sums, counted_sum, shape_error
 from nnlite.train.objective import Number
-from nnlite.train.progress import require_count
+from nnlite.data.samplers import require_count
 
 
 class Accuracy(Metric):
@@ -128,12 +127,13 @@ def _labels(
     metric: Metric, dim: int, output: Array, target: Array, counted: Array | None
 ) -> tuple[int, Array, Array | None]:
     """The axis of the classes, the targets as class indices, and which of those count."""
-    if output.ndim > 1:
-        dim = axis(type(metric).__name__, dim, output.ndim)
-        if output.shape[dim] > 1 and target.shape == output.shape:
+    shape = output.shape
+    if len(shape) > 1 and -len(shape) <= dim < len(shape) and shape[dim] > 1:
+        dim %= len(shape)
+        if target.shape == shape[:dim] + shape[dim + 1 :]:
+            return dim, target if target.dtype.kind == "i" else target.astype(np.int64), counted
+        if target.shape == shape:
             return dim, target.argmax(dim), None if counted is None else counted.max(dim)
-        if output.shape[dim] > 1 and target.shape == output.shape[:dim] + output.shape[dim + 1 :]:
-            return dim, target.astype(np.int64, copy=False), counted
     raise shape_error(
         metric,
         [output.shape, target.shape],

@@ -3,6 +3,7 @@
 A mean of the batches' means would count a short or padded batch as much as a full one.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -36,7 +37,7 @@ class Metric:
 
     def merge(self, total: Sums, part: Sums) -> Sums:
         """The sums of two sets of batches together."""
-        return [a + b for a, b in zip(total, part, strict=True)]
+        return list(map(operator.add, total, part))
 
     def value(self, *sums: Array) -> Number:
         """The figure, from sums that are now on the host. By default, the first over the second."""

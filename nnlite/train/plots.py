@@ -14,13 +14,13 @@ from nnlite.ops.creation import as_tensor
 from nnlite.ops.operands import integers
 from nnlite.serialization import PathLike, atomic_write
 from nnlite.train.callbacks.csv_logs import FILES, read_table
-from nnlite.train.progress import Row
+from nnlite.train.progress import PLACE, Row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_NOT_FIGURES = ("epoch", "step", "samples", "seconds", "lr")
+_NOT_FIGURES = (*PLACE, "lr")
 _MOST_POINTS, _MOST_NUMBERED_CLASSES, _MOST_NAMED_CLASSES = 1000, 20, 60
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # A name with $ is no formula.
 

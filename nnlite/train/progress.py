@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 #: One line of a log: figures by their column's name.
 Row: TypeAlias = dict[str, float]
+#: The columns that say where in the run a row is from.
+PLACE = ("epoch", "step", "samples", "seconds")
 
 
 @dataclasses.dataclass
@@ -89,12 +91,6 @@ def require_every(op: str, name: str, every: object) -> Every:
     if not isinstance(every, Every):
         raise TypeError(f"{op}: got {name}={every!r}, expected one such as Every(steps=500)")
     return every
-
-
-def require_count(op: str, name: str, count: Any) -> int:
-    if not isinstance(count, numbers.Integral) or int(count) < 1:
-        raise ValueError(f"{op}: got {name}={count!r}, expected a whole number of at least 1")
-    return int(count)
 
 
 def _check_spans(op: str, spans: Mapping[str, Any], may_be_zero: bool) -> None:

@@ -12,7 +12,7 @@ from nnlite.train.progress import Row
 
 COLUMNS = ("step", "epoch", "samples", "loss", "lr", "grad_norm", "seconds_per_sample")
 _STEPS_BETWEEN_DEVICE_READS = 50
-_SECONDS_BETWEEN_CPU_READS = 0.1
+_SECONDS_BETWEEN_CPU_READS = 0.25
 
 
 class Step(NamedTuple):

@@ -5,9 +5,10 @@ from typing import Any
 
 from nnlite.core.device import Array, DeviceLike, move
 from nnlite.train.metric import BatchMean, Metric, Sums, on_host
+from nnlite.train.progress import PLACE
 from nnlite.train.objective import Objective, Outcome, nonzero
 
-_RESERVED = ("epoch", "step", "samples", "seconds", "loss", "lr", "grad_norm", "seconds_per_sample")
+_RESERVED = (*PLACE, "loss", "lr", "grad_norm", "seconds_per_sample")
 
 
 def named_metrics(metrics: Iterable[Any] | Mapping[str, Any]) -> dict[str, Metric]:

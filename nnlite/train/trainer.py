@@ -10,6 +10,7 @@ from typing import Any
 from nnlite import serialization
 from nnlite.core.grad_mode import enable_grad
 from nnlite.core.tensor import Tensor
+from nnlite.data.samplers import require_count
 from nnlite.nn.module import Module
 from nnlite.nn.utils.clip_grad import get_total_norm
 from nnlite.optim.lr_scheduler import LRScheduler
@@ -26,7 +27,7 @@ from nnlite.train.feed import Feed, Indexed, check_batches, check_same_length
 from nnlite.train.loop import Loop
 from nnlite.train.monitor import Monitor
 from nnlite.train.objective import Number, Objective, Result, nonzero
-from nnlite.train.progress import Every, Limits, Progress, require_count, require_every
+from nnlite.train.progress import Every, Limits, Progress, require_every
 from nnlite.train.schedule import Schedule
 from nnlite.train.step_log import Step, StepLog
 from nnlite.train.tally import Tally, named_metrics

@@ -24,13 +24,13 @@ def slow_steps(monkeypatch):
     monkeypatch.setattr(step_log, "_SECONDS_BETWEEN_CPU_READS", 0)
 
 
-def test_fast_steps_are_written_ten_times_a_second_and_before_an_error(tmp_path, monkeypatch):
+def test_fast_steps_are_written_four_times_a_second_and_before_an_error(tmp_path, monkeypatch):
     now, written = [0.0], []
     monkeypatch.setattr("time.perf_counter", lambda: now[0])
 
     def tick(trainer):
         written.append(len(table(tmp_path / "steps.csv")))
-        now[0] += 0.04
+        now[0] += 0.1
         assert len(written) < 6
 
     trainer, data, _ = build(tmp_path, callbacks=[On(step=tick)])

@@ -25,7 +25,7 @@ class Callback:
         """The gradients are complete and clipped, and the update comes next."""
 
     def on_log(self, trainer: Trainer, rows: list[Row]) -> None:
-        """Steps' figures were read: each 0.1 s on the CPU, and each 50 steps on a GPU."""
+        """Steps' figures were read: each 0.25 s on the CPU, and each 50 steps on a GPU."""
 
     def on_step(self, trainer: Trainer) -> None:
         """After an update in `fit`."""

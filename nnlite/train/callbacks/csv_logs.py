@@ -14,7 +14,7 @@ from nnlite.serialization import atomic_write
 from nnlite.train import step_log
 from nnlite.train.callbacks.base import Callback
 from nnlite.train.description import describe
-from nnlite.train.progress import Row
+from nnlite.train.progress import PLACE, Row
 
 if TYPE_CHECKING:
     from nnlite.train.trainer import Trainer
@@ -41,7 +41,7 @@ class CSVLogs(Callback):
             histories[VALIDATIONS] = progress.validations
             figures += [f"val_{name}" for name in figures]
         for name, rows in histories.items():
-            columns = ["epoch", "step", "samples", "seconds", "lr", *figures]
+            columns = [*PLACE, "lr", *figures]
             self._tables[name] = _Table(self._folder / name, columns, "w")
             self._tables[name].write(rows)
 

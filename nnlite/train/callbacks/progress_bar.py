@@ -7,13 +7,13 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from nnlite.train.callbacks.base import Callback
-from nnlite.train.progress import Limits, Row
+from nnlite.train.progress import PLACE, Limits, Row
 
 if TYPE_CHECKING:
     from nnlite.train.trainer import Trainer
 
 _SECONDS_BETWEEN_BARS, _SECONDS_BETWEEN_LINES = 0.1, 10.0
-_PLACE = ("epoch", "step", "samples", "seconds", "lr")
+_NOT_SHOWN = (*PLACE, "lr")
 
 
 class ProgressBar(Callback):
@@ -64,7 +64,7 @@ class ProgressBar(Callback):
 
     def on_settled(self, trainer: Trainer) -> None:
         if (row := self._waiting) is not None:
-            figures = "  ".join(f"{name} {x:.4g}" for name, x in row.items() if name not in _PLACE)
+            figures = "  ".join(f"{name} {x:.4g}" for name, x in row.items() if name not in _NOT_SHOWN)
             self._say(
                 f"epoch {row['epoch']}  step {row['step']}  {figures}  {row['seconds']:.1f} s"
             )

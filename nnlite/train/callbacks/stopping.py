@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from nnlite.train.callbacks.base import Callback
-from nnlite.train.progress import require_count
+from nnlite.data.samplers import require_count
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, Any
 from nnlite.serialization import PathLike
 from nnlite.train.callbacks.base import Callback
 from nnlite.train.description import describe
-from nnlite.train.progress import Row
+from nnlite.train.progress import PLACE, Row
 
 if TYPE_CHECKING:
     from nnlite.train.trainer import Trainer
 
-_PLACE = ("epoch", "step", "samples", "seconds")
 
 
 class TensorBoard(Callback):
@@ -81,7 +80,7 @@ class TensorBoard(Callback):
             self._flushed_at = time.monotonic()
 
     def _scalars(self, group: str, row: Row, names: Iterable[str]) -> None:
-        values = [{"tag": f"{group}/{x}", "simple_value": row[x]} for x in names if x not in _PLACE]
+        values = [{"tag": f"{group}/{x}", "simple_value": row[x]} for x in names if x not in PLACE]
         self._write(int(row["step"]), summary={"value": values})
 
     def _write(self, step: int, **content: Any) -> None:
