@@ -5,8 +5,8 @@ from typing import Any
 
 from nnlite.core.device import Array, DeviceLike, move
 from nnlite.train.metric import BatchMean, Metric, Sums, on_host
-from nnlite.train.progress import PLACE
 from nnlite.train.objective import Objective, Outcome, nonzero
+from nnlite.train.progress import PLACE
 
 _RESERVED = (*PLACE, "loss", "lr", "grad_norm", "seconds_per_sample")
 

@@ -64,7 +64,9 @@ class ProgressBar(Callback):
 
     def on_settled(self, trainer: Trainer) -> None:
         if (row := self._waiting) is not None:
-            figures = "  ".join(f"{name} {x:.4g}" for name, x in row.items() if name not in _NOT_SHOWN)
+            figures = "  ".join(
+                f"{name} {x:.4g}" for name, x in row.items() if name not in _NOT_SHOWN
+            )
             self._say(
                 f"epoch {row['epoch']}  step {row['step']}  {figures}  {row['seconds']:.1f} s"
             )

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnlite.core.device import Array, check_range, move
+from nnlite.data.samplers import require_count
 from nnlite.train.callbacks.base import Callback
 from nnlite.train.progress import Row
-from nnlite.data.samplers import require_count
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor

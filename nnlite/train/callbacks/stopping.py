@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from nnlite.train.callbacks.base import Callback
 from nnlite.data.samplers import require_count
+from nnlite.train.callbacks.base import Callback
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor

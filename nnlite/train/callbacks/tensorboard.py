@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from nnlite.train.trainer import Trainer
 
 
-
 class TensorBoard(Callback):
     """Writes events into `folder`, which is the Trainer's `out` by default.
 
