@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 from nnlite.core.device import check_range
 from nnlite.ops.arithmetic import where
 from nnlite.ops.indexing import take_along
-from nnlite.ops.losses import check_reduction, matched, reduce
+from nnlite.ops.losses import check_reduction, matched, reduce, times_log
 from nnlite.ops.operands import TensorLike, alike, colocated, integers, is_tensor, read
 from nnlite.ops.recording import fused, wrap
 
@@ -20,9 +19,8 @@ def _row_losses(logits: Tensor, p: Tensor, weight: Tensor | None, smoothing: flo
     """The loss of each row of (N, C) logits, against target probabilities of the same shape."""
     if smoothing:
         p = p * (1 - smoothing) + smoothing / logits.shape[1]
-    log_q = logits.log_softmax(1)
-    log_q = where((p == 0) & (log_q == -math.inf), 0, log_q)  # 0·log 0 is 0.
-    return -(p * log_q if weight is None else weight * p * log_q).sum(1)
+    terms = times_log(p, logits.log_softmax(1))
+    return -(terms if weight is None else weight * terms).sum(1)
 
 
 @fused

@@ -95,17 +95,16 @@ def colocated(op: str, *values: object) -> list[Tensor]:
     return [
         # Filling in a number on the device is cheaper than uploading it.
         wrap(host.xp.full((), x.item(), x.dtype))
-        if value is not x and x.ndim == 0 and not x.is_cuda
+        if x.ndim == 0 and not (x.is_cuda or x.requires_grad)
         else transfer(x, host.device)
-        for value, x in zip(values, tensors, strict=True)
+        for x in tensors
     ]
 
 
 def promoted(op: str, *values: object, to_float: bool = False) -> list[Tensor]:
     """The values as tensors of one dtype, by PyTorch's rules, on one device."""
     # Numbers keep all their digits until the dtype is known.
-    exact = [np.asarray(v) if isinstance(v, NUMBERS) else v for v in values]
-    tensors = colocated(op, *exact)
+    tensors = [read(op, np.asarray(v) if isinstance(v, NUMBERS) else v) for v in values]
     beside_tensor = any(map(is_tensor, values))
     with_axes, without, weak = [], [], []
     for value, x in zip(values, tensors, strict=True):
@@ -121,7 +120,11 @@ def promoted(op: str, *values: object, to_float: bool = False) -> list[Tensor]:
     if to_float:
         weak.append(dtypes.get_default_dtype())
     dtype = dtypes.promote(with_axes, without, weak)
-    return [cast(x, dtype) for x in tensors]
+    tensors = [cast(x, dtype) for x in tensors]
+    if all(type(x.array) is np.ndarray for x in tensors):
+        return tensors
+    pairs = zip(values, tensors, strict=True)
+    return colocated(op, *(x if is_tensor(value) else x.array for value, x in pairs))
 
 
 def broadcast_shape(op: str, *shapes: Shape, error: type[Exception] = ValueError) -> Shape:

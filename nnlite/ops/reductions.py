@@ -130,7 +130,7 @@ def cumsum(
 def _cumsum(x: Tensor, dim: int) -> Tensor:
     dim = axis("cumsum", dim, x.ndim)
     wide = np.float64 if x.is_floating_point() else x.dtype  # Or late terms are rounded away.
-    value = x.array.cumsum(dim, wide).astype(x.dtype, copy=False).reshape(x.shape)
+    value = np.atleast_1d(x.array).cumsum(dim, wide).astype(x.dtype, copy=False).reshape(x.shape)
     return record("cumsum", value, (x, lambda g: _cumsum(g.flip(dim), dim).flip(dim)))
 
 

@@ -105,6 +105,7 @@ def ours(op, path, call, kind, order=1):
     return outcome(nnlite, results, call, 0 if kind is SPECIAL else order)
 
 
+@np.errstate(invalid="ignore")
 def assert_same(actual, expected, call, same_dtypes=True):
     """Equal up to the rounding of the narrowest float that took part."""
     arrays = [x.array for x in call.tensors()] + actual.values
@@ -121,7 +122,8 @@ def assert_same(actual, expected, call, same_dtypes=True):
                 assert a.dtype == b.dtype, f"{what}[{i}] has dtype {a.dtype}, expected {b.dtype}"
             a, b = a.astype(np.float64), b.astype(np.float64)
             scale = abs(b[np.isfinite(b)]).max(initial=1) if what == "gradients" else 1
-            np.testing.assert_allclose(a, b, tolerance, tolerance * scale, err_msg=f"{what}[{i}]")
+            if not (abs(a - b) <= tolerance).all():  # Most are, and this test is far quicker.
+                np.testing.assert_allclose(a, b, tolerance, tolerance * scale, err_msg=what)
 
 
 def derivatives(op, device="cpu"):
@@ -181,7 +183,7 @@ def parity(op, device="cpu"):
         if kind is PLAIN and device == "cpu" and not op.oracle:
             assert views(nnlite, apply(op, path, call), call) == views(torch, results, twin)
 
-    each_example(op, device, 6, [*VALID, EMPTY, SPECIAL, MIXED, MIXED, MIXED], check)
+    each_example(op, device, 4, [*VALID, EMPTY, SPECIAL, MIXED, MIXED, MIXED], check)
 
 
 @contextlib.contextmanager

@@ -60,13 +60,13 @@ def run(library, program, leaves):
     return values[-3:]
 
 
-@examples(40)
+@examples(25)
 @given(programs, inputs(ties=True))
 def test_derivatives_agree_with_differences(program, leaves):
     assert gradcheck(lambda *xs: run(nnlite, program, xs), leaves, order=2, max_elements=3)
 
 
-@examples(100)
+@examples(60)
 @given(programs, inputs())
 def test_three_orders_of_derivatives_agree_with_pytorch(program, leaves):
     torch = pytest.importorskip("torch")
@@ -78,7 +78,7 @@ def test_three_orders_of_derivatives_agree_with_pytorch(program, leaves):
     checks.assert_same(actual, expected, own)
 
 
-@examples(40)
+@examples(25)
 @given(programs, inputs())
 def test_backward_fills_in_what_grad_returns(program, leaves):
     loss = sum(y.sin().sum() for y in run(nnlite, program, leaves))

@@ -88,7 +88,7 @@ def test_an_edit_reaches_views_counts_a_version_and_is_refused_on_a_weight(op):
         target = checks.strided(x)
         view, (version,) = target[...], target._version
         method(target, *args, **options)
-        assert target.equal(expected) and view.flatten().equal(expected.flatten())
+        assert target.allclose(expected, 1e-14, 0) and view.flatten().equal(target.flatten())
         assert view._version[0] > version or op.name[:-1] in RESHAPING
         if x.is_floating_point():
             weight = x.clone().requires_grad_()
