@@ -138,11 +138,8 @@ def test_four_threads_train_to_the_same_bits_as_one():
             assert [x.tobytes() for x in result] == expected
 
 
-def test_the_kernels_pass_at_the_other_vector_widths():
-    tests = HERE, "--ignore", __file__, "-x", "-q", "-p", "no:cacheprovider"
-    runs = [start("-m", "pytest", *tests, NNLITE_LANES=lanes) for lanes in {4, 8, 16} - {LANES}]
-    try:
-        assert all(" passed" in finish(run) for run in runs)
-    finally:
-        for run in runs:
-            run.kill()
+@pytest.mark.parametrize("lanes", sorted({4, 8, 16} - {LANES}))
+def test_the_kernels_pass_at_another_vector_width(lanes):
+    same_at_any_width = [__file__, HERE / "runtime/test_threads.py"]
+    tests = HERE, *(f"--ignore={path}" for path in same_at_any_width), "-xq", "-pno:cacheprovider"
+    assert " passed" in finish(start("-m", "pytest", *tests, NNLITE_LANES=lanes))

@@ -4,13 +4,26 @@ A copy that changes which axis is fastest is a batch of transposes, done block b
 registers, where an element-by-element copy would miss the cache on one side.
 """
 
+import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from nnlite_kernels import Array, Result, settings
-from nnlite_kernels.cpu.blocks import Stack, block, copy, matrix_at
-from nnlite_kernels.cpu.runtime import ceil_div, count_tasks, empty, empty_like, kernel, span
+from nnlite_kernels.cpu.blocks import block, copy
+from nnlite_kernels.cpu.runtime import (
+    Floats,
+    Matrix,
+    ceil_div,
+    count_tasks,
+    empty,
+    empty_like,
+    kernel,
+    span,
+)
+
+Shape = tuple[int, ...]
 
 FLOAT32 = np.dtype(np.float32)
 #: Elements that are worth a thread in a kernel that does little with each.
@@ -18,43 +31,58 @@ GRAIN = 1 << 14
 _BLOCK = 64
 
 
+class _Axis(NamedTuple):
+    """An axis of a copy: its size, and its stride in the source and in the target."""
+
+    size: int
+    old: int
+    new: int
+
+
 @kernel
-def _copy_stack(task: int, n_tasks: int, source: Stack, target: Stack) -> None:
-    down, across = ceil_div(source.rows, _BLOCK), ceil_div(source.cols, _BLOCK)
-    start, stop = span(task, n_tasks, source.outer * source.inner * down * across, 1)
+def _copy_axes(task: int, n_tasks: int, source: Floats, target: Floats, axes: list[_Axis]) -> None:
+    """Copy along four axes, of which the last is the target's fastest."""
+    outer, inner, rows, cols = axes[0], axes[1], axes[2], axes[3]
+    down, across = ceil_div(rows.size, _BLOCK), ceil_div(cols.size, _BLOCK)
+    start, stop = span(task, n_tasks, outer.size * inner.size * down * across, 1)
     for unit in range(start, stop):
-        index, i, j = unit // (down * across), unit // across % down, unit % across
-        part = block(matrix_at(source, index), i * _BLOCK, _BLOCK, j * _BLOCK, _BLOCK)
-        place = block(matrix_at(target, index), i * _BLOCK, _BLOCK, j * _BLOCK, _BLOCK)
-        copy(part, place.data, place.row_stride, part.cols)
+        index, i, j = (
+            unit // (down * across),
+            unit // across % down * _BLOCK,
+            unit % across * _BLOCK,
+        )
+        m, n = index // inner.size, index % inner.size
+        whole = Matrix(
+            source + (m * outer.old + n * inner.old), rows.size, cols.size, rows.old, cols.old
+        )
+        part = block(whole, i, _BLOCK, j, _BLOCK)
+        copy(part, target + (m * outer.new + n * inner.new + i * rows.new + j), rows.new, part.cols)
 
 
 def copy_into(target: Array, source: Array) -> Array:
     """Fill `target`, which has no gaps, with the values of `source`, and return it."""
-    if source.dtype == FLOAT32 and source.size >= (2 if settings.forced else GRAIN):
-        order = sorted(range(target.ndim), key=lambda axis: -target.strides[axis])
-        turned = source.transpose(order)
-        shape = _merged(turned)
-        if 2 <= len(shape) <= 4:
-            shape = [1] * (4 - len(shape)) + shape
-            old, new = turned.reshape(shape), target.transpose(order).reshape(shape)
-            rows = min((2, 1, 0), key=lambda axis: shape[axis] == 1 or old.strides[axis] != 4)
-            n_tasks = count_tasks(source.size, GRAIN)
-            _copy_stack.launch(n_tasks, old.swapaxes(rows, 2), new.swapaxes(rows, 2))
-            return target
-    np.copyto(target, source)
+    large = source.dtype == FLOAT32 and source.size >= (2 if settings.forced else GRAIN)
+    if large and (axes := _four_axes(source.shape, source.strides, target.strides)):
+        _copy_axes.launch(count_tasks(source.size, GRAIN), source, target, axes)
+    else:
+        np.copyto(target, source)
     return target
 
 
-def _merged(x: Array) -> list[int]:
-    """The shape of `x` with as few axes as a view of it can have."""
-    shape: list[int] = []
-    previous = None
-    for size, stride in zip(x.shape, x.strides, strict=True):
+@functools.lru_cache(1024)
+def _four_axes(shape: Shape, old_strides: Shape, new_strides: Shape) -> list[_Axis] | None:
+    """The copy as a batch of matrices, if it is one, with the source's fastest axis for rows."""
+    axes: list[_Axis] = []
+    for new, old, size in sorted(zip(new_strides, old_strides, shape, strict=True), reverse=True):
+        if old % 4:
+            return None
         if size > 1:
-            shape.append(shape.pop() * size if previous == size * stride else size)
-            previous = stride
-    return shape
+            joins = bool(axes) and axes[-1].old * 4 == size * old
+            axes.append(_Axis(axes.pop().size * size if joins else size, old // 4, new // 4))
+    if not 2 <= len(axes) <= 4:
+        return None
+    slower = sorted(axes[:-1], key=lambda axis: axis.old == 1)
+    return [*[_Axis(1, 0, 0)] * (4 - len(axes)), *slower, axes[-1]]
 
 
 def in_c_order(x: Array) -> Array:
@@ -64,14 +92,18 @@ def in_c_order(x: Array) -> Array:
 
 def gapless(x: Array) -> Array:
     """`x`, or a copy with the same order of axes, as one forward run of memory."""
-    if x.flags.c_contiguous:
+    if x.flags.c_contiguous or not _has_gaps(x.shape, x.strides, x.itemsize):
         return x
-    expected = x.itemsize
-    for stride, size in sorted(zip(x.strides, x.shape, strict=True)):
+    return copy_into(empty_like(x), x)
+
+
+@functools.lru_cache(1024)
+def _has_gaps(shape: Shape, strides: Shape, expected: int) -> bool:
+    for stride, size in sorted(zip(strides, shape, strict=True)):
         if size > 1 and stride != expected:
-            return copy_into(empty_like(x), x)
+            return True
         expected *= size
-    return x
+    return False
 
 
 def laid_like(x: Array, model: Array) -> Array:

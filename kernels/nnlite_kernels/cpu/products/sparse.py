@@ -125,7 +125,7 @@ def _add_rows(
     quota = ceil_div(2 * upcoming.rows, c.rows)
     for i in range(0, c.rows, 2):
         prefetch_rows(upcoming, i // 2 * quota, quota)
-        if c.row_stride != WIDTH:
+        if c.row_stride != WIDTH:  # not the partial sums, which are in the cache already
             claim_rows(c, i + 4, 2)
         total, values, mark = zero, a.values + i * DEPTH, a.marks[i // 2]
         while mark:
@@ -140,7 +140,7 @@ def _show_non_finite(panel: Floats, depth: int, c: Matrix) -> None:
     zero = new_tile(1, VECTORS)
     found = zero
     for k in range(depth):
-        found += zero * load_tile(zero, panel + k * WIDTH, 0)
+        found += zero * load_tile(zero, panel + k * WIDTH, 0, 1, c.cols)
     if any_lane(found != 0):
         for i in range(c.rows):
             row = c.data + i * c.row_stride

@@ -66,10 +66,17 @@ def empty_like(array: Array) -> Array:
     """An uninitialised array without gaps, whose axes lie in memory in the order of `array`'s."""
     if array.flags.c_contiguous:
         return (np.empty if array.nbytes < SMALLEST else empty)(array.shape, array.dtype)
-    strides = array.strides
-    order = sorted(range(array.ndim), key=lambda axis: -abs(strides[axis]))
-    block = empty([array.shape[axis] for axis in order], array.dtype)
-    return block.transpose([order.index(axis) for axis in range(array.ndim)])
+    shape, axes = _in_memory_order(array.shape, array.strides)
+    return empty(shape, array.dtype).transpose(axes)
+
+
+@functools.lru_cache(1024)
+def _in_memory_order(
+    shape: tuple[int, ...], strides: tuple[int, ...]
+) -> tuple[list[int], list[int]]:
+    """The shape with the slowest axis first, and the transpose that undoes that."""
+    order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
+    return [shape[axis] for axis in order], [order.index(axis) for axis in range(len(shape))]
 
 
 @functools.lru_cache(1024)

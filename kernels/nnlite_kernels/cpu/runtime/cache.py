@@ -26,10 +26,11 @@ _CHECKSUM_SIZE = hashlib.sha256().digest_size
 
 def folder() -> Path:
     """Where compiled kernels are kept."""
+    if chosen := os.environ.get("NNLITE_CACHE_DIR"):
+        return Path(chosen) / "kernels"
     import platformdirs
 
-    chosen = os.environ.get("NNLITE_CACHE_DIR")
-    return Path(chosen or platformdirs.user_cache_dir("nnlite", appauthor=False)) / "kernels"
+    return platformdirs.user_cache_path("nnlite", appauthor=False) / "kernels"
 
 
 def fetch(function: Callable[..., Any], target: str, build: Callable[[], bytes]) -> bytes:
