@@ -99,7 +99,7 @@ def pow(x: Operand, /, exponent: Operand) -> Tensor:
     # At a = 0 the formulas meet 0·∞, where the true slope is 0. A base of 1 gives that 0.
     return record(
         "pow",
-        a.array**b.array,
+        (a.array**b.array).astype(a.dtype, copy=False),  # NumPy's powers of booleans are int8.
         (a, lambda g: g * b * where((a == 0) & (b == 0), 1, a) ** (b - 1)),
         (b, lambda g: g * a**b * where((a == 0) & (b >= 0), 1, a).log()),
     )
