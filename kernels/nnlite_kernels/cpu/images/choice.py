@@ -1,4 +1,7 @@
-"""Which technique computes a convolution. The choice depends on shapes and the machine alone."""
+"""Which technique computes a convolution. The choice depends on shapes and the machine alone.
+
+Costs are estimates of time, in multiply-adds of one vector.
+"""
 
 import functools
 from typing import Protocol
@@ -10,16 +13,16 @@ from nnlite_kernels.cpu.images.transforms import Axis
 from nnlite_kernels.cpu.images.winograd import Winograd, lay_tiles
 from nnlite_kernels.cpu.runtime import LANES, ceil_div
 
-#: Times, in multiply-adds of one vector: to move a vector to or from one of Winograd's points, to
-#: do so for a filter and for its gradient, and to pack a vector for the direct product.
-TRANSFORM_COST, FILTER_COST, FILTER_GRADIENT_COST, PACK_COST = 14, 50, 14, 12
-#: The same, to add one tap's share to an output.
-SHARE_COST = 6
-#: Winograd takes more kernels to compile and launch, so it must win by this factor and this time.
-MARGIN, OVERHEAD = 1.15, 200_000
-#: Points along an axis of a tile, and taps in a filter. More of either would round too much.
+#: To move a vector of an image, a filter or a filter's gradient to or from a Winograd point.
+TRANSFORM_COST, FILTER_COST, FILTER_GRADIENT_COST = 14, 50, 14
+#: To pack a vector for the direct product, to add one tap's share, and to launch more kernels.
+PACK_COST, SHARE_COST, LAUNCH_COST = 12, 6, 300_000
+#: By this factor a technique must beat the direct product.
+MARGIN = 1.15
+#: Points along an axis of a Winograd tile, and taps in its filter. More would round too much.
 POINT_COUNTS, TAPS = (4, 6, 8), range(3, 26)
-MOST_PHASES = 9
+#: Shares for each input channel, which bounds their memory; and phases that may go singly.
+MOST_SHARES, MOST_PHASES = 4, 9
 
 
 class Technique(Protocol):
@@ -41,12 +44,9 @@ def for_values(pixels: Shape, filters: Shape, window: Window) -> Technique:
     if groups > 1 and inputs == outputs == 1:
         return depthwise
     taps, cells = rows * cols, window.down.stride * window.across.stride
+    few = groups == 1 and 2 * outputs <= LANES and taps * outputs <= MOST_SHARES * inputs
     shares = cells * inputs * ceil_div(taps * outputs, LANES) + SHARE_COST * taps
-    if (
-        groups == 1
-        and 2 * outputs <= LANES
-        and MARGIN * shares < taps * inputs * ceil_div(outputs, LANES)
-    ):
+    if few and MARGIN * shares < taps * inputs:
         return few_outputs
     return _cheapest(pixels, filters, window, FILTER_COST)
 
@@ -73,20 +73,17 @@ def merges_phases(filters: Shape, window: Window) -> bool:
 
 
 def _cheapest(pixels: Shape, filters: Shape, window: Window, filter_cost: int) -> Technique:
-    """The direct product, or the Winograd tile that clearly beats it."""
+    """For one group: the direct product, or the Winograd tile that clearly beats it."""
     (count, height, width), (_, rows, cols, inputs, outputs) = pixels, filters
-    dense = window.down.stride == window.across.stride == 1
-    if not (dense and rows * cols in TAPS and max(rows, cols) < max(POINT_COUNTS)):
+    if window.down.stride * window.across.stride > 1 or rows * cols not in TAPS:
         return direct
     vectors = inputs * ceil_div(outputs, LANES)
     moved = ceil_div(inputs, LANES) + ceil_div(outputs, LANES)
     plain = rows * cols * vectors * (count * height * width + PACK_COST)
-    costs: dict[Technique, float] = {direct: plain / MARGIN - OVERHEAD}
+    costs: dict[Technique, float] = {direct: plain / MARGIN - LAUNCH_COST}
     for points in POINT_COUNTS:
         if points > max(rows, cols):
-            down, across = (
-                Axis(points - taps + 1 if taps > 1 else 1, taps) for taps in (rows, cols)
-            )
+            down, across = (Axis(points - n + 1 if n > 1 else 1, n) for n in (rows, cols))
             tiles = lay_tiles(down, across, pixels, window).total
             each_point = tiles * (vectors + TRANSFORM_COST * moved) + filter_cost * vectors
             costs[Winograd(down, across)] = down.points * across.points * each_point

@@ -55,12 +55,13 @@ from nnlite_kernels.cpu.runtime import (
 )
 
 TILE_ROWS = {4: 6, 3: 8, 2: 8, 1: 8} if REGISTERS == 32 else {2: 6, 1: 8}
-#: Tiles in a block, forward and for the filters' gradient. Every register tile's rows divide them.
-BLOCK, GRADIENT_BLOCK = 24, 48
+#: Tiles in a block, which every register tile's rows divide. Half as many keep the cache freer,
+#: and are enough for filters of up to `FEW_WEIGHTS` inputs × outputs, which it can reread quickly.
+BLOCK, FEW_WEIGHTS = 24, 1 << 12
 #: The transforms magnify rounding, so a sum is set aside after this many terms or blocks.
 LONGEST_SUM, MOST_BLOCKS = 128, 64
 #: The most channels, of each side, whose gradient a task holds at once.
-SLICE = 128
+SLICE = 64
 
 
 class Tiling(NamedTuple):
@@ -218,7 +219,7 @@ def _make_gradient(down: Axis, across: Axis, vectors: int) -> Kernel:
         each: int,
     ) -> None:
         """Each unit sums a part of the tiles, for a slice of `inputs` × `outputs` channels."""
-        v_plane, g_plane = _plane(GRADIENT_BLOCK, inputs), _plane(GRADIENT_BLOCK, outputs)
+        v_plane, g_plane = _plane(BLOCK, inputs), _plane(BLOCK, outputs)
         panel_size = round_up(inputs, height) * width
         u_plane = _plane(outputs // width, panel_size)
         v = work + task * each
@@ -234,7 +235,7 @@ def _make_gradient(down: Axis, across: Axis, vectors: int) -> Kernel:
             part, c, k = unit // (tall * wide), unit // wide % tall * inputs, unit % wide * outputs
             c_stop, k_stop = min(c + inputs, x.channels), min(k + outputs, grad.channels)
             first, last = span(part, parts, tiling.total, 1)
-            blocks = ceil_div(last - first, GRADIENT_BLOCK)
+            blocks = ceil_div(last - first, BLOCK)
             for index in range(blocks):
                 low, high = span(index, blocks, last - first, 1)
                 for t in range(high - low):
@@ -313,7 +314,8 @@ def _plan_forward(
     """Kernels, tiles, the tiles in a block, and the floats for each task and for the filters."""
     vectors, tiling = tile_vectors(out[3]), lay_tiles(*tile, out, window)
     width, points = vectors * LANES, tile.down.points * tile.across.points
-    block = min(BLOCK, round_up(ceil_div(tiling.total, n_tasks), TILE_ROWS[vectors]))
+    most = BLOCK if inputs * out[3] > FEW_WEIGHTS else BLOCK // 2
+    block = round_up(min(most, ceil_div(tiling.total, n_tasks)), TILE_ROWS[vectors])
     each = points * (_plane(block, round_up(inputs, LANES)) + _plane(block, width))
     shared = ceil_div(out[3], width) * points * _plane(inputs, width)
     return _make_forward(*tile, vectors), tiling, block, each, shared
@@ -328,8 +330,8 @@ def _plan_gradient(
     tall, wide = ceil_div(inputs, SLICE), ceil_div(grad[3], SLICE)
     rows = round_up(ceil_div(inputs, tall), LANES)
     cols = round_up(ceil_div(grad[3], wide), vectors * LANES)
-    parts = even_split(ceil_div(tiling.total, GRADIENT_BLOCK * MOST_BLOCKS), tall * wide, n_tasks)
-    room = _plane(GRADIENT_BLOCK, rows) + _plane(GRADIENT_BLOCK, cols)
+    parts = even_split(ceil_div(tiling.total, BLOCK * MOST_BLOCKS), tall * wide, n_tasks)
+    room = _plane(BLOCK, rows) + _plane(BLOCK, cols)
     room += _plane(round_up(rows, TILE_ROWS[vectors]), cols)
     each = tile.down.points * tile.across.points * room
     return _make_gradient(*tile, vectors), min(parts, tiling.total), each, tiling, rows, cols
