@@ -15,7 +15,7 @@ from nnlite import nn, optim, train
 
 LAST, BEST = "last.safetensors", "best.safetensors"
 #: These flags belong to one command. All others are the run's settings, which checkpoints keep.
-OF_THE_COMMAND = ("data", "out", "device", "resume", "evaluate")
+OF_THE_COMMAND = ("data", "out", "device", "resume", "evaluate", "prompt", "write", "temperature")
 
 
 def count(text):
@@ -80,8 +80,7 @@ def parse(parser, argv, original=None):
     args = parser.parse_args(argv)
     if original and args.original:
         parser.set_defaults(**original)
-    if args.evaluate or (args.resume and (args.out / LAST).exists()):
-        path = args.evaluate if isinstance(args.evaluate, Path) else args.out / LAST
+    if path := _checkpoint(args):
         args = _with_saved_settings(parser, argv, path)
     elif (args.out / LAST).exists():
         sys.exit(f"{args.out} holds an earlier run. Add --resume or --evaluate, or change --out")
@@ -92,6 +91,15 @@ def parse(parser, argv, original=None):
         nnlite.manual_seed(args.seed)
         args.out.mkdir(parents=True, exist_ok=True)
     return args
+
+
+def _checkpoint(args):
+    """The checkpoint that this command starts from, if any."""
+    if isinstance(args.evaluate, Path):
+        return args.evaluate
+    return (
+        args.out / LAST if args.evaluate or (args.resume and (args.out / LAST).exists()) else None
+    )
 
 
 def _with_saved_settings(parser, argv, path):
@@ -173,10 +181,26 @@ def schedule(optimizer, args):
     return None if constant else optim.lr_scheduler.LambdaLR(optimizer, factor)
 
 
-def run_folder(args):
+def run_folder(args, **vocabularies):
     """The Trainer's options that put logs and checkpoints, with the settings, in DIR."""
     settings = _settings(args)
-    return {"out": args.out, "hyperparameters": settings, "user_data": {"settings": settings}}
+    user_data = {"settings": settings, "vocabularies": vocabularies}
+    return {"out": args.out, "hyperparameters": settings, "user_data": user_data}
+
+
+def vocabularies(args, **fresh):
+    """The lists that the checkpoint has from `run_folder`, or for a new run these.
+
+    A word's place in its list is its row of weights, so a run's lists never change.
+    """
+    path = _checkpoint(args)
+    return train.read_checkpoint(path)["user_data"]["vocabularies"] if path else fresh
+
+
+def numbering(vocabulary):
+    """A function from words to an array of their places. Unknown words get place 0."""
+    places = {word: place for place, word in enumerate(vocabulary)}
+    return lambda words: np.array([places.get(word, 0) for word in words], np.int64)
 
 
 def fit(trainer, args, batches, validation=None, *, best=False, **options):

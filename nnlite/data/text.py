@@ -5,6 +5,6 @@ from nnlite.serialization import PathLike
 
 
 def read_text(path: PathLike, *, encoding: str | None = None, max_bytes: int = MAX_BYTES) -> str:
-    """A file's text, plain or gzipped, with no byte order mark and with "\\n" as each line's end."""
+    """A file's text, plain or gzipped, with no byte order mark, and "\\n" as the line end."""
     with TextFile(path, "text", encoding, max_bytes).open() as text:
         return text.read()

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from nnlite.data.text import read_text
+from nnlite.data import read_text
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

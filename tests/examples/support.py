@@ -91,6 +91,28 @@ def one_thread(torch):
         torch.set_num_threads(threads)
 
 
+@contextlib.contextmanager
+def lengths_by_packing(torch):
+    """Give PyTorch's recurrent layers nnlite's `lengths=`, by way of packed sequences."""
+    rnn = torch.nn.utils.rnn
+
+    def taking_lengths(layer):
+        plain = layer.forward
+
+        def forward(self, x, hx=None, *, lengths=None):
+            if lengths is None:
+                return plain(self, x, hx)
+            packed = rnn.pack_padded_sequence(x, lengths, self.batch_first, enforce_sorted=False)
+            states, last = plain(self, packed, hx)
+            steps = x.shape[self.batch_first]
+            return rnn.pad_packed_sequence(states, self.batch_first, total_length=steps)[0], last
+
+        return mock.patch.object(layer, "forward", forward)
+
+    with taking_lengths(torch.nn.LSTM), taking_lengths(torch.nn.GRU):
+        yield
+
+
 def assert_matches_torch(script, build, batch, loss=None):
     """The loss and every gradient are PyTorch's, in float64 and in training mode.
 
@@ -116,7 +138,7 @@ def assert_matches_torch(script, build, batch, loss=None):
         return value.item(), {k: p.grad for k, p in model.named_parameters() if p.requires_grad}
 
     twin = on_torch(script)
-    with one_thread(torch):
+    with one_thread(torch), lengths_by_packing(torch):
         model, twin_model = build(script).double(), build(twin).double()
         weights = model.state_dict().items()
         twin_model.load_state_dict({name: torch.tensor(x.numpy()) for name, x in weights})
