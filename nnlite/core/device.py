@@ -6,6 +6,7 @@ moving one, and checking values without waiting for a GPU need to know the devic
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from collections.abc import Sequence
@@ -70,7 +71,10 @@ def array_module(device: DeviceLike | None) -> ModuleType:
         )
     if problem := gpu_problem():
         raise RuntimeError(f"device 'cuda' cannot be used: {problem}")
-    return _cupy()
+    cupy = sys.modules["cupy"]
+    with contextlib.suppress(ValueError):  # It must wait until a `using_allocator` block has ended.
+        _advise_when_full(cupy)
+    return cupy
 
 
 @functools.cache
@@ -99,10 +103,8 @@ def gpu_problem() -> str:
 
 
 @functools.cache
-def _cupy() -> ModuleType:
-    """CuPy, with advice added to its message for running out of memory."""
-    import cupy
-
+def _advise_when_full(cupy: ModuleType) -> None:
+    """Add what to do to CuPy's message for running out of memory."""
     allocate = cupy.cuda.get_allocator()
 
     def allocate_or_advise(size: int) -> Any:
@@ -116,8 +118,6 @@ def _cupy() -> ModuleType:
             raise
 
     cupy.cuda.set_allocator(allocate_or_advise)
-    module: ModuleType = cupy
-    return module
 
 
 def move(array: Any, device: DeviceLike | None) -> Array:
@@ -153,7 +153,8 @@ def check_range(
             _flag().check_range(op, what, indices, low, high, low if ignore is None else ignore)
             return
         indices = to_host(indices)
-    if indices.min() >= low and indices.max() < high:
+    # On a few indices, argmin and argmax take a fraction of the time that min and max do.
+    if indices.item(indices.argmin()) >= low and indices.item(indices.argmax()) < high:
         return
     outside = (indices < low) | (indices >= high)
     if ignore is not None:

@@ -16,14 +16,15 @@ from nnlite_kernels import Result, settings
 
 
 @functools.cache
-def _back_end(array_type: type) -> ModuleType:
-    name = "cpu" if issubclass(array_type, np.ndarray) else "cuda"
-    return importlib.import_module(f"nnlite_kernels.{name}")
+def _back_end(on_host: bool) -> ModuleType:
+    return importlib.import_module("nnlite_kernels.cpu" if on_host else "nnlite_kernels.cuda")
 
 
 def run_op(name: str, arrays: Sequence[Array | None], options: Mapping[str, Any]) -> Result | None:
     """An op's result and its first-order backward, or None if no kernel takes this call."""
-    kernel = _back_end(type(arrays[0])).OPS.get(name) if settings.enabled else None
+    if not settings.enabled:
+        return None
+    kernel = _back_end(isinstance(arrays[0], np.ndarray)).OPS.get(name)
     return None if kernel is None else kernel(*arrays, **options)
 
 
@@ -41,8 +42,8 @@ def run_update(
     """
     if not settings.enabled:
         return False
-    back_end = _back_end(type(params[0]))
+    back_end = _back_end(on_host := isinstance(params[0], np.ndarray))
     kernel = back_end.UPDATES.get(name)
     if kernel is not None and kernel(params, grads, slots, steps, options):
         return True
-    return not isinstance(params[0], np.ndarray) and back_end.flag.is_set()
+    return not on_host and back_end.flag.is_set()

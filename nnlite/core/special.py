@@ -14,4 +14,5 @@ def erf(array: Array) -> Array:
         return values.reshape(array.shape)
     from cupyx.scipy import special
 
-    return special.erf(array)
+    result: Array = special.erf(array).astype(array.dtype, copy=False)
+    return result

@@ -5,10 +5,10 @@ typedef unsigned short u16;
 typedef unsigned u32;
 typedef unsigned long long u64;
 
-constexpr int WARP = 32, THREADS = 256;
-constexpr u32 WHOLE_WARP = 0xffffffffu;
+inline constexpr int WARP = 32, THREADS = 256;
+inline constexpr u32 WHOLE_WARP = 0xffffffffu;
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+#define KERNEL extern "C" __global__ void
 #define INLINE __device__ __forceinline__
 #define INF __int_as_float(0x7f800000)
 

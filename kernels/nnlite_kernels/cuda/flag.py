@@ -58,8 +58,8 @@ def check_range(op: str, what: str, indices: Array, low: int, high: int, ignore:
 
 def check_finite(step: int, arrays: Sequence[Array]) -> None:
     """Set the flag if any of the arrays holds a NaN or an infinity."""
-    floats = [_as_float32(array) for array in arrays]
-    for table in tables(floats):
+    entries = [[_as_float32(array)] for array in arrays]
+    for table in tables(entries):
         first = step * _ARRAYS_PER_STEP + table.first
         _kernels.check_finite(table.grid, table.fields, first, words())
     _unread.add("finite")
@@ -95,4 +95,5 @@ def _take(kind: str, part: slice) -> Array:
 def _as_float32(array: Array) -> Array:
     if array.dtype == np.float32 and array.size:
         return dense(array)
-    return (array * 0).sum().astype(np.float32)  # NaN if anything is not finite, and otherwise 0.
+    zero_or_nan: Array = (array * 0).sum().astype(np.float32)
+    return zero_or_nan

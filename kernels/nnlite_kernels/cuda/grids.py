@@ -13,16 +13,22 @@ THREADS = 256
 #: Several times what the largest cards hold at once. Threads stride over any further work.
 MAX_BLOCKS = 4096
 
-ONE_BLOCK: Grid = (1, 1), (THREADS, 1)
+#: A block that has a warp in each row.
+WARPS = WARP, THREADS // WARP
 
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def blocks(count: int) -> Grid:
+    """Exactly this many full blocks."""
+    return (count, 1), (THREADS, 1)
+
+
 def line(count: int) -> Grid:
     """A thread for each item."""
-    return (min(ceil_div(count, THREADS), MAX_BLOCKS), 1), (THREADS, 1)
+    return blocks(min(ceil_div(count, THREADS), MAX_BLOCKS))
 
 
 def tiles(rows: int, columns: int) -> Grid:
@@ -46,3 +52,8 @@ def by_column(rows: int, columns: int, split: bool = True) -> Grid:
     height, across = THREADS // width, ceil_div(columns, width)
     parts = min(ceil_div(rows, 32 * height), ceil_div(MAX_BLOCKS // 8 + 1, across)) if split else 1
     return (across, parts), (width, height)
+
+
+def parts(grid: Grid) -> int:
+    """Into how many parts `by_column` has split each column."""
+    return grid[0][1]

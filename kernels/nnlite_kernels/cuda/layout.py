@@ -5,7 +5,8 @@ a matrix with a row for each pixel, which is the shape that cuBLAS takes and ret
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import cupy
 import numpy as np
@@ -13,6 +14,8 @@ import numpy as np
 from nnlite_kernels import Array, Result
 from nnlite_kernels.cuda import grids
 from nnlite_kernels.cuda.launcher import Module
+
+Rearrangement: TypeAlias = Callable[[Array], Array]
 
 _kernels = Module("layout.cu")
 _PACK_BYTES = 16
@@ -48,7 +51,7 @@ def dense_or_none(x: Array | None) -> Array | None:
 def _transposed(stored: Array, shape: tuple[int, ...], start: int, middle: int) -> Array:
     batch, columns, rows = map(math.prod, (shape[:start], shape[start:middle], shape[middle:]))
     count = batch * grids.ceil_div(rows, grids.WARP) * grids.ceil_div(columns, grids.WARP)
-    grid = (min(count, grids.MAX_BLOCKS), 1), (grids.WARP, grids.THREADS // grids.WARP)
+    grid = (min(count, grids.MAX_BLOCKS), 1), grids.WARPS
     _kernels.transpose(grid, stored, y := empty(*shape), batch, rows, columns)
     return y
 
@@ -65,6 +68,11 @@ def images(pixels: Array) -> Array:
 
 def is_channels_last(x: Array) -> bool:
     return x.ndim == 4 and not x.flags.c_contiguous and x.transpose(0, 2, 3, 1).flags.c_contiguous
+
+
+def memory_order(x: Array) -> tuple[Rearrangement, Rearrangement]:
+    """For elementwise work: a way to make arrays dense that leaves x as it is, and its undoing."""
+    return (pixels, images) if is_channels_last(x) else (dense, lambda y: y)
 
 
 def contiguous(x: Array) -> Result:

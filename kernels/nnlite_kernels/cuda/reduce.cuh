@@ -42,13 +42,27 @@ INLINE T over_column(T value, Combine combine) {
   return value;
 }
 
-// Stores in sums[column] the total of term(row) over the rows that fall to this block.
-template <class Term>
-INLINE void sum_column(Pack* sums, i64 rows, i64 columns, Term term) {
-  const i64 column = thread_x();
-  Pack sum = filled(0);
-  // A thread beyond the last column has no rows, but must still reach the barriers.
-  for (i64 row : grid_y(column < columns ? rows : 0)) sum += term(row);
+// Stores the totals of a column's `sum`s. A thread beyond the last column must call it too.
+INLINE void store_column_sum(Pack* sums, i64 columns, Pack sum) {
   sum = over_column(sum, [](Pack a, Pack b) { return a + b; });
-  if (threadIdx.y == 0 && column < columns) sums[column] = sum;
+  if (threadIdx.y == 0 && thread_x() < columns) sums[thread_x()] = sum;
+}
+
+// The rows of its column that fall to this thread: none, if it lies beyond the last column.
+INLINE Range rows_of_column(i64 rows, i64 columns) {
+  return grid_y(thread_x() < columns ? rows : 0);
+}
+
+// For y = x̂·weight + bias: this block's part of Σ dy·x̂ and of Σ dy, into (parts, 2, columns).
+template <class Standardized>
+INLINE void sum_weight_and_bias(Pack* sums, const Pack* dy, i64 rows, i64 columns,
+                                Standardized standardized) {
+  Pack of_weight = filled(0), of_bias = filled(0);
+  for (i64 row : rows_of_column(rows, columns)) {
+    const Pack g = dy[row * columns + thread_x()];
+    of_weight += g * standardized(row);
+    of_bias += g;
+  }
+  store_column_sum(sums + 2 * blockIdx.y * columns, columns, of_weight);
+  store_column_sum(sums + (2 * blockIdx.y + 1) * columns, columns, of_bias);
 }

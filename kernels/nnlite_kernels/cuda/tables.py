@@ -3,34 +3,39 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from nnlite_kernels import Array
-from nnlite_kernels.cuda.grids import THREADS, Grid, ceil_div
+import numpy as np
+
+from nnlite_kernels.cuda import grids
+from nnlite_kernels.cuda.layout import address
 
 CHUNK = 4096
 CAPACITY = 70
-_ARRAYS = 5
-_UNUSED = ((0,) * _ARRAYS, 0, 0)
+_NULLS = [0] * 5
+_ENTRY = np.dtype([("arrays", np.uint64, 5), ("size", np.int64), ("first_block", np.int64)])
 
 
 class Table(NamedTuple):
     fields: dict[str, Any]
-    #: A block for each chunk.
-    grid: Grid
-    #: How many tensors the tables before this one hold.
+    chunks: int
+    #: How many entries the tables before this one hold.
     first: int
 
+    @property
+    def grid(self) -> grids.Grid:
+        return grids.blocks(self.chunks)
 
-def tables(*columns: Sequence[Array | None]) -> Iterator[Table]:
-    """Entry i holds each column's ith array. All are float32, row-major and not empty."""
-    rows: list[Any] = list(zip(*columns, strict=True))
-    padding = [0] * (_ARRAYS - len(columns))
-    for first in range(0, len(rows), CAPACITY):
-        entries: list[Any] = []
-        blocks = 0
-        for row in rows[first : first + CAPACITY]:
-            addresses = [0 if array is None else array.data.ptr for array in row]
-            entries.append((addresses + padding, row[0].size, blocks))
-            blocks += ceil_div(row[0].size, CHUNK)
-        count = len(entries)
-        fields = {"entries": entries + [_UNUSED] * (CAPACITY - count), "count": count}
-        yield Table(fields, ((blocks, 1), (THREADS, 1)), first)
+
+def tables(entries: Sequence[Sequence[Any]]) -> Iterator[Table]:
+    """Each entry lists float32, row-major arrays of one size above 0. Later ones may be None.
+
+    A table holds only their addresses, so the caller must keep the arrays until it has launched.
+    """
+    for first in range(0, len(entries), CAPACITY):
+        rows, chunks = [], 0
+        for arrays in entries[first : first + CAPACITY]:
+            addresses = [0 if x is None else address(x) for x in arrays] + _NULLS[len(arrays) :]
+            rows.append((addresses, arrays[0].size, chunks))
+            chunks += grids.ceil_div(arrays[0].size, CHUNK)
+        filled = np.zeros(CAPACITY, _ENTRY)
+        filled[: len(rows)] = rows
+        yield Table({"entries": filled, "count": len(rows)}, chunks, first)
