@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import nnlite
+from nnlite.core.device import is_array, raise_bad_index
 from nnlite.testing import gradcheck
 from nnlite.testing.subject import map_nested
 from nnlite_kernels import settings
@@ -64,7 +65,9 @@ def flatten(value):
 
 def apply(op, path, call):
     nnlite.manual_seed(0)
-    return op.run(find(nnlite, path), *call.args, **call.kwargs)
+    results = op.run(find(nnlite, path), *call.args, **call.kwargs)
+    raise_bad_index()  # A GPU reports one only when it is read.
+    return results
 
 
 def outcome(library, results, call, order=1):
@@ -109,7 +112,7 @@ def ours(op, path, call, kind, order=1):
 def assert_same(actual, expected, call, same_dtypes=True):
     """Equal up to the rounding of the narrowest float that took part."""
     arrays = [x.array for x in call.tensors()] + actual.values
-    floats = [x.itemsize for x in arrays if isinstance(x, np.ndarray) and x.dtype.kind == "f"]
+    floats = [x.itemsize for x in arrays if is_array(x) and x.dtype.kind == "f"]
     tolerance = TOLERANCES[min(floats, default=8)]
     for what, own, theirs in zip(Outcome._fields, actual, expected, strict=True):
         assert len(own) == len(theirs), f"got {len(own)} {what}, expected {len(theirs)}"
@@ -233,7 +236,7 @@ def inputs(op, device="cpu"):
         assert_same(ours(op, path, call.map(strided), kind), expected, call)
         for y in filter(nnlite.is_tensor, flatten(apply(op, path, call))):
             for x in call.tensors():
-                if x.device == y.device and np.shares_memory(x.array, y.array):
+                if x.device == y.device and np.may_share_memory(x.array, y.array):
                     assert y._version is x._version, "a view must count edits with its source"
         if kind is not MIXED:
             # The first tensor stays one for a method, and for its device to be known.

@@ -65,7 +65,7 @@ def train(optimizer, params, steps=range(6), seed=0):
             if i != 1 or step % 3:
                 param.grad = param.new_tensor(rng.normal(size=tuple(param.shape)))
         optimizer.step()
-    return np.concatenate([param.detach().numpy() for param in params], axis=None)
+    return np.concatenate([param.detach().cpu().numpy() for param in params], axis=None)
 
 
 def trained(name, options, library=nnlite, dtype=np.float64, seed=0):
