@@ -18,20 +18,22 @@ from nnlite import nn, optim, train
 from nnlite.nn import functional as F
 
 GAME, ACTIONS, DISCOUNT = "CartPole-v1", 2, 0.99
-MEMORY, RANDOM_MOVES, MOVES_A_STEP, STEPS_AN_EPOCH = 100_000, 1000, 2, 1000
+MEMORY, RANDOM_MOVES, MOVES_A_STEP, STEPS_AN_EPOCH = 100_000, 1000, 2, 250
 TEST_SEED, VALIDATION_SEED, FIRST_TRAINING_SEED = 0, 1, 2
+FOR_EVER = 1 / (1 - DISCOUNT)  # The value of never falling, which no state can exceed.
 SIDE = 28
+TYPICAL_STATE = np.float32([0.5, 0.5, 0.05, 0.5])  # Place, speed, angle, and the angle's speed.
 ORIGINAL = {"target_every": 1, "schedule": "constant"}
 
 
 def parse(argv=None):
-    parser = common.make_parser("dqn", __doc__, data=None, steps=20_000, batch_size=64, lr=2e-3)
+    parser = common.make_parser("dqn", __doc__, data=None, steps=5000, batch_size=128, lr=1e-3)
     add = parser.add_argument
     add("--pixels", action="store_true", help="see drawings of the cart in place of its state")
     add(
         "--target-every",
         type=common.count,
-        default=100,
+        default=10,
         help="steps between copies into the target network. 1 is the same as having none",
     )
     add("--schedule", choices=["cosine", "constant"], default="cosine", help="of the rate")
@@ -51,7 +53,7 @@ def drawn(states):
 def observed(histories, pixels):
     """What the network gets of each pair of a state and the next: the newer, or two pictures."""
     if not pixels:
-        return histories[:, 1]
+        return histories[:, 1] / TYPICAL_STATE
     before, now = drawn(histories[:, 0]), drawn(histories[:, 1])
     return np.stack([now, 5 * (now - before)], axis=1)
 
@@ -65,7 +67,10 @@ def q_network(pixels):
             *(nn.Conv2d(8, 16, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
             *(nn.Flatten(), nn.Linear(16 * (SIDE // 4) ** 2, 128), nn.ReLU()),
         ]
-    return nn.Sequential(*layers, nn.Linear(128, ACTIONS))
+    values = nn.Linear(128, ACTIONS)
+    # It starts out sure that the pole stays up for ever, so all that is left to learn is the falls.
+    nn.init.constant_(values.bias, FOR_EVER)
+    return nn.Sequential(*layers, values)
 
 
 def build_model(args):
@@ -80,7 +85,7 @@ def batch_loss(model, batch):
     """The target is the network's own output, with a better guess for the action it took."""
     seen, actions, rewards, seen_next, fell = batch
     values = model["online"](seen)
-    future = DISCOUNT * model["target"](seen_next).amax(1) * (1 - fell)
+    future = DISCOUNT * model["target"](seen_next).amax(1).clamp(max=FOR_EVER) * (1 - fell)
     targets = values.detach().scatter(1, actions[:, None], (rewards + future)[:, None])
     return F.mse_loss(values, targets)
 

@@ -21,7 +21,7 @@ ORIGINAL = {"optimizer": "momentum", "lr": 1e-7, "schedule": "constant", "init":
 
 def parse(argv=None):
     parser = common.make_parser(
-        "higgs", __doc__, data="a folder of tables", steps=1200, batch_size=128, lr=5e-4
+        "higgs", __doc__, data="a folder of tables", steps=1300, batch_size=128, lr=1e-3
     )
     add = parser.add_argument
     add("--width", type=common.count, default=2048, help="of the three hidden layers")

@@ -24,18 +24,23 @@ ORIGINAL = {
     "lr": 0.025,
     "weight_cost": 2e-4,
     "schedule": "constant",
-    "input_dropout": 0.0,
+    "scale": "log",
 }
 
 
 def parse(argv=None):
     parser = common.make_parser(
-        "qsar", __doc__, data="a folder of CSV files", steps=1000, batch_size=128, lr=0.01
+        "qsar", __doc__, data="a folder of CSV files", steps=600, batch_size=128, lr=0.015
     )
     add = parser.add_argument
     add("--name", default="*", help="which set, if DATA holds several")
     add("--widths", type=common.count, nargs=4, default=[512, 256, 128, 128], help="of the layers")
-    add("--input-dropout", type=common.share, default=0.25, help="of the descriptors")
+    add(
+        "--scale",
+        choices=["centred", "log"],
+        default="centred",
+        help="log(1 + count), less its mean if centred",
+    )
     add("--weight-cost", type=common.amount, default=1e-4, help="adds cost/2 · Σθ² to the loss")
     add("--schedule", choices=["cosine", "constant"], default="cosine", help="of the rate")
     add("--validate", action="store_true", help="hold out the last fifth of the training set")
@@ -43,7 +48,7 @@ def parse(argv=None):
 
 
 def build_model(args, descriptors):
-    layers = [nn.Dropout(args.input_dropout)]
+    layers = []
     for sizes, p in zip(itertools.pairwise([descriptors, *args.widths]), DROPOUT, strict=True):
         layers += [nn.Linear(*sizes), nn.ReLU(), nn.Dropout(p)]
     return nn.Sequential(*layers, nn.Linear(args.widths[-1], 1))
@@ -90,6 +95,8 @@ def main(argv=None):
         test_x, test_y, _ = read_molecules(folder, f"{args.name}_test*.csv", names)
     cut = len(x) * 4 // 5 if args.validate else len(x)
     mean, spread = y[:cut].mean(), y[:cut].std()
+    if args.scale == "centred":
+        x, test_x = x - x[:cut].mean(0), test_x - x[:cut].mean(0)
 
     def batches(x, y, **options):
         molecules = data.TensorDataset(nnlite.tensor(x), nnlite.tensor((y - mean) / spread))

@@ -9,7 +9,7 @@ from tests.examples.support import assert_matches_torch, assert_resumes_and_eval
 
 
 def test_it_learns_to_outlast_random_moves():
-    summary = run(dqn, "--steps", 1000, "--target-every", 25, pictures=True)
+    summary = run(dqn, "--steps", 500, pictures=True)
     assert 18 < summary["baseline"]["test_return"] < 27
     assert summary["test_return"] > 60
     assert Path("run/returns.png").exists()

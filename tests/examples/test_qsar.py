@@ -28,7 +28,7 @@ def counts():
 
 
 def test_it_learns_and_reports(counts):
-    flags = ["--steps", 100, "--lr", 0.05, "--input-dropout", 0, "--validate"]
+    flags = ["--steps", 100, "--lr", 0.05, "--validate"]
     summary = run(qsar, ".", *SMALL, *flags, pictures=True)
     assert summary["test_r2"] > 0.8 and summary["train_r2"] > 0.8
     assert summary["baseline"]["test_r2"] > 0.999
