@@ -76,7 +76,7 @@ def read_molecules(folder, pattern, names=None):
     columns = {x.upper(): row for x, row in zip(table.columns, table.features.T, strict=True)}
     names = names or [name for name, counts in columns.items() if counts.any()]
     if columns.keys().isdisjoint(names):
-        raise ValueError(f"{path} has none of the training set's descriptors")
+        raise ValueError(f"{path} has no descriptor that a training molecule has")
     absent = np.zeros(len(table.labels), np.float32)
     counts = np.column_stack([columns.get(name, absent) for name in names])
     return np.log1p(counts), table.labels.astype(np.float32), names

@@ -27,7 +27,7 @@ ORIGINAL = {"predict": "image", "lr": 2.5e-4, "schedule": "waifu2x"}
 
 def parse(argv=None):
     parser = common.make_parser(
-        "superres", __doc__, data="a folder with T91 and Set5", steps=1400, batch_size=8, lr=1e-3
+        "superres", __doc__, data="a folder with T91 and Set5", steps=2000, batch_size=8, lr=1e-3
     )
     add = parser.add_argument
     add("--predict", choices=["residual", "image"], default="residual", help="the network's output")

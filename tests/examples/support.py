@@ -14,7 +14,7 @@ import pytest
 
 import common
 import nnlite
-from nnlite import train
+from nnlite import explain, train
 
 
 def run(script, *argv, out="run", pictures=False):
@@ -118,7 +118,7 @@ def assert_matches_torch(script, build, batch, loss=None):
 
     `build(script)` makes the model, and `batch` is a tuple of arrays or tensors. `loss(script,
     model, batch)` is by default `script.batch_loss(model, batch)`. Dropout is off, since the two
-    engines draw different masks.
+    engines draw different masks. `explain.diagnose` must find no fault either.
     """
     torch = pytest.importorskip("torch")
     loss = loss or (lambda script, model, batch: script.batch_loss(model, batch))
@@ -134,6 +134,8 @@ def assert_matches_torch(script, build, batch, loss=None):
         result = loss(script, model, tuple(map(engine.tensor, arrays)))
         value = getattr(result, "loss", result).mean()
         assert isinstance(value, engine.Tensor) and value.dtype == engine.float64
+        if engine is nnlite:
+            assert explain.diagnose(value, model) == []
         value.backward()
         return value.item(), {k: p.grad for k, p in model.named_parameters() if p.requires_grad}
 

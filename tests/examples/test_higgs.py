@@ -46,8 +46,8 @@ def test_the_original_has_its_optimizer_and_its_size(events):
 
 
 def test_it_matches_torch(events):
-    args = higgs.parse(["--width", "48"])
-    assert_matches_torch(higgs, lambda x: x.build_model(args), (events[:9, 1:], events[:9, 0]))
+    args = higgs.parse([])
+    assert_matches_torch(higgs, lambda x: x.build_model(args), (events[:32, 1:], events[:32, 0]))
 
 
 def test_the_baseline_finds_the_weights_that_made_the_labels():

@@ -46,9 +46,10 @@ def test_it_resumes_and_evaluates(counts):
     assert_resumes_and_evaluates(qsar, ["."], *SMALL, steps=7, stop_at=3)
 
 
-def test_it_matches_torch(counts):
-    args, batch = qsar.parse(SMALL), (np.log1p(counts[:9]), np.linspace(-1, 1, 9))
-    assert_matches_torch(qsar, lambda script: script.build_model(args, 6), batch)
+def test_it_matches_torch():
+    args, random = qsar.parse([]), np.random.default_rng(0)
+    batch = random.normal(size=(32, 4372)), random.normal(size=32)
+    assert_matches_torch(qsar, lambda script: script.build_model(args, 4372), batch)
 
 
 def test_one_of_several_sets_is_chosen_by_name(counts):
@@ -59,7 +60,7 @@ def test_one_of_several_sets_is_chosen_by_name(counts):
 
 def test_other_tables_are_refused(counts):
     write("TOY_test.csv", counts, [4, 5])
-    assert "none of the training set's descriptors" in refusal(qsar, ".")
+    assert "no descriptor that a training molecule has" in refusal(qsar, ".")
     write("TOY_test.csv", counts[:2], [0, 1])
     assert "five or more molecules" in refusal(qsar, ".")
     write("TOY_test.csv", counts * [-1, 1, 1, 1, 1, 1], [0, 1])
