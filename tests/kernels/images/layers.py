@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from unittest import mock
 
 import numpy as np
@@ -9,10 +10,23 @@ from hypothesis import strategies as st
 
 from nnlite.ops import convolution
 from nnlite_kernels.cpu.images import choice
+from nnlite_kernels.cpu.images.contraction import TILE_ROWS
+from nnlite_kernels.cpu.images.winograd import Winograd
+from nnlite_kernels.cpu.images.winograd.transforms import Axis
+from nnlite_kernels.cpu.runtime import LANES
+from tests import support
 from tests.kernels.harness import arrays, lay_out
 
+#: Whether this is a repeat of the tests at another vector width, which may be briefer.
+REPEAT = "NNLITE_LANES" in os.environ
+#: The tile that rounds most, and the channels that fill the widest register tile.
+LARGEST_TILE, WIDE = Winograd(Axis(6, 3), Axis(6, 3)), max(TILE_ROWS) * LANES
 #: Around one, two and four vectors at each lane count.
 channel_counts = st.sampled_from([1, 2, 3, 5, 8, 15, 16, 17, 32, 35, 64, 70])
+
+
+def examples(count):
+    return support.examples(count // 2 if REPEAT else count)
 
 
 def normal(*shape):

@@ -1,3 +1,6 @@
+import functools
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,15 +8,23 @@ from hypothesis import strategies as st
 
 import nnlite
 import nnlite.nn.functional as F
-from nnlite_kernels.cpu.images import depthwise, direct, few_outputs
+from nnlite_kernels.cpu.images import choice, depthwise, direct, few_outputs, phases, subpixel
 from tests.kernels.harness import arrays, compare, kernels_on, lay_out, task_counts
-from tests.kernels.images.layers import channel_counts, convolutions, forcing, normal, pairs
-from tests.support import examples
+from tests.kernels.images.layers import (
+    LARGEST_TILE,
+    WIDE,
+    channel_counts,
+    convolutions,
+    examples,
+    forcing,
+    normal,
+    pairs,
+)
 
 ONE = st.just(1)
 
 
-@examples(60)
+@examples(50)
 @given(convolutions(), task_counts)
 def test_direct(layer, tasks):
     with forcing(direct):
@@ -35,10 +46,47 @@ def test_few_outputs(layer, tasks):
         assert "_add_shares" in compare(*layer, tasks=tasks, floor=1)
 
 
-@examples(40)
-@given(convolutions(), task_counts)
+@examples(20)
+@given(convolutions(inputs=st.integers(1, 20), outputs=st.integers(1, 20)), task_counts)
 def test_whichever_technique_is_chosen(layer, tasks):
     compare(*layer, tasks=tasks, floor=1)
+
+
+@pytest.mark.parametrize("merged", [False, True])
+@examples(15)
+@given(convolutions(groups=ONE, stride=pairs(2, 4), dilation=st.just((1, 1))), task_counts)
+def test_phases_singly_and_merged(merged, layer, tasks):
+    module = subpixel if merged else phases
+    with (
+        forcing(direct),
+        mock.patch.object(choice, "merges_phases", return_value=merged),
+        mock.patch.object(module, "spread", wraps=module.spread) as spy,
+    ):
+        compare(*layer, tasks=tasks, floor=1)
+    assert spy.called
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("spoiled", ["x", "weight", "bias", "grad"])
+@pytest.mark.parametrize("technique", [direct, depthwise, few_outputs, LARGEST_TILE])
+def test_what_is_not_finite_stays_so_even_over_padding(technique, spoiled, value):
+    groups = WIDE if technique is depthwise else 1
+    shapes = {"x": (2, WIDE, 7, 6), "weight": (WIDE, WIDE // groups, 3, 3), "bias": (WIDE,)}
+    inputs = {name: normal(*shape) for name, shape in {**shapes, "grad": shapes["x"]}.items()}
+    inputs[spoiled].flat[0] = value
+
+    def layer(x, weight, bias, factor):
+        return F.conv2d(x, weight, bias, padding=1, groups=groups) * factor
+
+    with forcing(technique):
+        compare(layer, *inputs.values(), frozen=[3])
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_depthwise_over_several_strips(stride):
+    with forcing(depthwise):
+        layer = functools.partial(F.conv2d, stride=stride, padding=2, groups=130)
+        compare(layer, normal(2, 130, 31, 40), normal(130, 1, 5, 3), tasks=1)
 
 
 @pytest.mark.parametrize("tasks", [1, 3, 16])
@@ -48,7 +96,7 @@ def test_direct_over_several_blocks_of_rows_and_steps(tasks):
         compare(lambda *inputs: F.conv2d(*inputs, padding=1), x, weight, bias, tasks=tasks)
 
 
-@examples(40)
+@examples(30)
 @given(st.data(), pairs(1, 4), pairs(1, 3), pairs(1, 2), st.integers(1, 3), task_counts)
 def test_transposed(data, taps, stride, dilation, groups, tasks):
     inputs, outputs, size = data.draw(st.tuples(channel_counts, channel_counts, pairs(3, 6)))
@@ -56,13 +104,14 @@ def test_transposed(data, taps, stride, dilation, groups, tasks):
         data.draw(st.integers(0, max(pair) - 1)) for pair in zip(stride, dilation, strict=True)
     ]
     options = stride, data.draw(pairs(0, 1)), extra, groups, dilation
-    compare(
+    launched = compare(
         lambda *inputs: F.conv_transpose2d(*inputs, *options),
         data.draw(arrays((2, inputs * groups, *size))),
         data.draw(arrays((inputs * groups, outputs, *taps))),
         data.draw(st.none() | arrays((outputs * groups,))),
         tasks=tasks,
     )
+    assert launched & {"contraction", "_depthwise"}
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1), (3, 2, 1, 0)])

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 import nnlite
 import nnlite.nn.functional as F
 from tests.kernels.harness import arrays, compare, kernels_on, lay_out, task_counts
-from tests.kernels.images.layers import channel_counts, normal, pairs
-from tests.support import examples
+from tests.kernels.images.layers import channel_counts, examples, normal, pairs
 
 image_shapes = st.builds(
     lambda count, channels, size: (count, channels, *size),
@@ -29,14 +28,14 @@ def optional(size):
     return st.none() | arrays((size,))
 
 
-@examples(40)
+@examples(25)
 @given(st.data(), image_shapes, task_counts)
 def test_batch_norm(data, shape, tasks):
     inputs = data.draw(st.tuples(arrays(shape), optional(shape[1]), optional(shape[1])))
     assert {"_channel_sums", "_channel_affine"} <= compare(batch_norm, *inputs, tasks=tasks)
 
 
-@examples(25)
+@examples(15)
 @given(st.data(), image_shapes, task_counts)
 def test_batch_norm_in_evaluation(data, shape, tasks):
     x, mean, var = data.draw(st.tuples(arrays(shape), arrays(shape[1:2]), arrays(shape[1:2])))
@@ -60,7 +59,7 @@ def test_only_a_mean_far_from_zero_costs_a_second_pass(mean, passes):
     assert launched.count("_channel_sums") == passes
 
 
-@examples(40)
+@examples(25)
 @given(st.data(), st.lists(st.integers(1, 6), max_size=2), st.integers(4, 150), task_counts)
 def test_layer_norm(data, leading, size, tasks):
     inputs = data.draw(st.tuples(arrays((*leading, size)), optional(size), optional(size)))

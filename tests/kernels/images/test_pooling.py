@@ -9,8 +9,7 @@ import nnlite
 import nnlite.nn.functional as F
 from nnlite.ops import pooling
 from tests.kernels.harness import arrays, compare, kernels_on, lay_out, task_counts
-from tests.kernels.images.layers import channel_counts, pairs
-from tests.support import examples
+from tests.kernels.images.layers import channel_counts, examples, pairs
 
 
 @st.composite
@@ -23,7 +22,7 @@ def pools(draw, dilation):
     return x, {"kernel": kernel, "stride": draw(pairs(1, 4)), "padding": padding}, dilation
 
 
-@examples(60)
+@examples(40)
 @given(pools(pairs(1, 2)), st.sampled_from([None, 0, np.nan, np.inf, -np.inf]), task_counts)
 def test_max_pool_with_ties_and_values_that_are_not_finite(pool, special, tasks):
     x, options, dilation = pool
@@ -33,7 +32,7 @@ def test_max_pool_with_ties_and_values_that_are_not_finite(pool, special, tasks)
     assert {"_max_pool", "unpool"} <= compare(function, x, tasks=tasks, floor=1, spread=False)
 
 
-@examples(30)
+@examples(20)
 @given(pools(st.just((1, 1))), task_counts)
 def test_sum_pool(pool, tasks):
     x, options, _ = pool

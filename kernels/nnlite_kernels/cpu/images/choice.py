@@ -9,8 +9,9 @@ from typing import Protocol
 from nnlite_kernels import Array
 from nnlite_kernels.cpu.images import depthwise, direct, few_outputs
 from nnlite_kernels.cpu.images.geometry import PLANS, Shape, Window
-from nnlite_kernels.cpu.images.transforms import Axis
-from nnlite_kernels.cpu.images.winograd import Winograd, lay_tiles
+from nnlite_kernels.cpu.images.winograd import Winograd
+from nnlite_kernels.cpu.images.winograd.tiles import lay_tiles
+from nnlite_kernels.cpu.images.winograd.transforms import Axis
 from nnlite_kernels.cpu.runtime import LANES, ceil_div
 
 #: To move a vector of an image, a filter or a filter's gradient to or from a Winograd point.
@@ -21,6 +22,8 @@ PACK_COST, SHARE_COST, LAUNCH_COST = 12, 6, 300_000
 MARGIN = 1.15
 #: Points along an axis of a Winograd tile, and taps in its filter. More would round too much.
 POINT_COUNTS, TAPS = (4, 6, 8), range(3, 26)
+#: The most floats in transformed filters.
+MOST_FLOATS = 1 << 24
 #: Shares for each input channel, which bounds their memory; and phases that may go singly.
 MOST_SHARES, MOST_PHASES = 4, 9
 
@@ -86,5 +89,6 @@ def _cheapest(pixels: Shape, filters: Shape, window: Window, filter_cost: int) -
             down, across = (Axis(points - n + 1 if n > 1 else 1, n) for n in (rows, cols))
             tiles = lay_tiles(down, across, pixels, window).total
             each_point = tiles * (vectors + TRANSFORM_COST * moved) + filter_cost * vectors
-            costs[Winograd(down, across)] = down.points * across.points * each_point
+            if down.points * across.points * inputs * outputs <= MOST_FLOATS:
+                costs[Winograd(down, across)] = down.points * across.points * each_point
     return min(costs, key=costs.__getitem__)
