@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 #: What may surround a cell's content. Ctrl-Z ends old files, and joined files repeat their mark.
-PADDING = " \t\n\0\x1a\xa0\ufeff"
+PADDING = " \n\t\0\x1a\ufeff\v\f\x1c\x1d\x1e\x1f\x85\xa0\u2003\u2007\u2009\u202f\u3000"
 _MISSING = {"na", "n/a", "nan", "null", "none", "?", "-", "inf", "-inf", "infinity", "-infinity"}
 _GAPS = "'’\xa0\u2009\u202f"  # These only ever part thousands.
 _NUMBER = {
@@ -62,6 +62,8 @@ def split_rows(lines: Iterable[str], delimiter: str, first: int, strict: bool) -
     """The rows, blank ones too. `first` is the first line's number; " " means any white space."""
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip(PADDING) + "\n" for line in lines)
+    else:
+        lines = (line.rstrip(" \n") + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = first
     for cells in reader:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import csv
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
@@ -42,6 +43,9 @@ class RowParser:
         self.layout, self.features, self.label = layout, features, label
         self.dtype, self.decimal = dtype, decimal
         self._margins = sorted(set(range(layout.width)) - set(layout.columns))
+        # NumPy would read "4"5 as 45.
+        inside = r"\S" if layout.delimiter == " " else f"[^\n{re.escape(layout.delimiter)}]"
+        self._stray_quote = re.compile(f'"(?<={inside}"){inside}')
 
     def blocks(self, text: IO[str]) -> Iterator[Block]:
         first = self.layout.start
@@ -65,7 +69,7 @@ class RowParser:
         trimmed = [line.rstrip(PADDING + delimiter) for line in lines]
         numbers = [number for number, line in enumerate(trimmed, first) if line]
         kept = [_swap_marks(line) if swap else line for line in trimmed if line]
-        if not kept or kept[-1].count('"') % 2:
+        if not kept or kept[-1].count('"') % 2 or self._stray_quote.search("\n".join(trimmed)):
             return None
         if not (self.decimal or self.layout.trusts_points) and any("." in line for line in kept):
             return None

@@ -76,6 +76,35 @@ def test_every_form_gives_the_same_arrays(tmp_path_factory, saved, block, cell_b
     assert (named(table), table.columns) == (labels, names)
 
 
+PIECES = ["1", "2.5", "3,5", "1,234", "a", "", " ", '"', '"4"', "nan", "#", "\0", "\x0c", "é", "-"]
+
+
+@examples(300)
+@given(
+    st.lists(
+        st.lists(st.sampled_from(PIECES[:2] * 8 + PIECES), min_size=1, max_size=3), max_size=4
+    ),
+    st.sampled_from([",", ";", "\t", " ", ""]),
+    st.sampled_from([None, 0, -1, "a"]),
+    st.sampled_from([None, True, False]),
+)
+def test_any_text_is_read_alike_both_ways_or_refused(tmp_path_factory, grid, mark, label, header):
+    path = tmp_path_factory.getbasetemp() / "any text"
+    path.write_text("\n".join(map(mark.join, grid)), "utf-8")
+
+    def outcome():
+        try:
+            return repr(read_table(path, label, header=header))
+        except ValueError as error:
+            assert str(error).startswith(str(path))
+            return str(error)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rows.RowParser, "_at_once", lambda *_: None)
+        cell_by_cell = outcome()
+    assert outcome() == cell_by_cell
+
+
 @pytest.mark.parametrize(
     ("text", "options", "features"),
     [
@@ -146,6 +175,7 @@ def test_particular_forms(read, text, options, features):
         ("a b\n1 0.5 7\n2 0.5 8", {}, "line 1, column 3: got 2 names for rows of 3 cells"),
         ('1,a\n2,"b\n3,c\n4,d', {"label": 1}, "line 2: got a quote that does not close"),
         ('1,a\n2,"b\n3,"c\n4,d', {"label": 1}, "line 2: got a quote that does not close"),
+        ('1,2\n"4"5,6', {}, "line 2: got a quote that does not close"),
         ('1,a\n2,"b', {"label": 1}, "line 2: got a quote that does not close"),
         ("1,a\n2,\n3,b", {"label": 1}, "line 2, column 2: got an empty cell, expected a label"),
         ("1,0\n2,1\n3,l", {"label": 1}, "line 3, column 2: got 'l'.*task='classify'"),
