@@ -15,6 +15,7 @@ from nnlite.cli.messages import flag
 from nnlite.core.device import Array
 from nnlite.data import idx, named
 from nnlite.data.files import open_bytes
+from nnlite.data.labels import Task
 from nnlite.serialization import recognise
 
 #: The usual names of an .npz file's inputs and labels, in lower case.
@@ -113,7 +114,7 @@ def _read_test(source: str, train: Samples, args: Namespace) -> Samples:
     if (kind := _kind(source)) != "table":
         first, second = _read_arrays(source, kind, args)
         return second or first
-    task = "classify" if train.classes else args.task
+    task: Task | None = "classify" if train.classes else args.task
     table = columns.read_matching(source, train.columns, args, labelled=True, task=task)
     assert table.labels is not None
     return Samples(source, table.features, table.labels, table.classes)

@@ -38,8 +38,10 @@ def run(args: Namespace) -> None:
             raise ImportError(f"{flag(option)} needs {package}: pip install {package}")
     device = choose_device(args.device)
     preparation, sets, fingerprint = _prepare(args)
-    batches = DataLoader(sets[0], args.batch_size, shuffle=True, seed=args.seed, device=device)
-    test = DataLoader(sets[1], TEST_BATCH, device=device)
+    batches: DataLoader[Any] = DataLoader(
+        sets[0], args.batch_size, shuffle=True, seed=args.seed, device=device
+    )
+    test: DataLoader[Any] = DataLoader(sets[1], TEST_BATCH, device=device)
     settings = {
         "model": preparation.model,
         "task": "classify" if preparation.classes else "regress",

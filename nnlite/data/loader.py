@@ -13,7 +13,7 @@ from nnlite.core.random import Generator, default_generator, next_key
 from nnlite.core.tensor import Tensor
 from nnlite.data import samplers
 from nnlite.data.collate import default_collate, map_tensors
-from nnlite.data.datasets import Dataset, IterableDataset, Sample, as_indices, backing_tensors
+from nnlite.data.datasets import IterableDataset, Sample, as_indices, backing_tensors
 from nnlite.data.samplers import BatchSampler, RandomSampler, SequentialSampler, require_count
 from nnlite.ops.creation import as_tensor
 from nnlite.ops.recording import wrap
@@ -32,7 +32,7 @@ class DataLoader(Generic[Sample]):
 
     def __init__(
         self,
-        dataset: Dataset[Sample] | Any,
+        dataset: Any,
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: Iterable[Any] | None = None,
@@ -67,11 +67,11 @@ class DataLoader(Generic[Sample]):
         )
         if batch_size is not None:
             batch_size = require_count("DataLoader", "batch_size", batch_size)
-        self.dataset: Any = dataset
+        self.dataset = dataset
         self.drop_last, self.num_workers = drop_last, num_workers
         self.batch_size = batch_size if batch_sampler is None else None
         if sampler is None:
-            sampler = (RandomSampler if shuffle else SequentialSampler)(self.dataset)
+            sampler = RandomSampler(dataset) if shuffle else SequentialSampler(dataset)
         if batch_sampler is None and batch_size is not None:
             batch_sampler = BatchSampler(sampler, batch_size, drop_last)
         self.sampler, self.batch_sampler = sampler, batch_sampler

@@ -42,6 +42,7 @@ class RowParser:
     ) -> None:
         self.layout, self.features, self.label = layout, features, label
         self.dtype, self.decimal = dtype, decimal
+        self._last_line = ""
         self._margins = sorted(set(range(layout.width)) - set(layout.columns))
         # NumPy would read "4"5 as 45.
         inside = r"\S" if layout.delimiter == " " else f"[^\n{re.escape(layout.delimiter)}]"
@@ -61,8 +62,20 @@ class RowParser:
                     )
                     block = self._cell_by_cell(rows)
             if block.lines:
+                self._last_line = lines[block.lines[-1] - first]
                 yield block
             first = last + 1
+
+    def check_no_totals(self, values: Array, line: int) -> None:
+        """Once all is read: a spreadsheet's last row of sums would pass for a sample."""
+        word = re.search(r"(?i)\b(totals?|totale|sum|summe|gesamt)\b", self._last_line)
+        if word and len(values) > 2:
+            sums = values[:-1].sum(0, np.float64)
+            if sums.any() and np.allclose(values[-1], sums, rtol=1e-2, atol=1e-2):
+                raise CellError(
+                    Cell(line, None, ""),
+                    f"got a row of sums, marked {word[0]!r}, expected a sample. Delete it",
+                )
 
     def _at_once(self, lines: list[str], first: int) -> Block | None:
         delimiter, swap = self.layout.delimiter, self.decimal == ","

@@ -180,6 +180,7 @@ class TableFile:
                     values[rows], lines[rows], texts[rows] = block
             if count == 0:
                 raise ValueError(f"{self.path} has a header, but no rows of numbers")
+            parser.check_no_totals(values[:count], lines[count - 1])
             labels = classes = None
             if label is not None:
                 column = LabelColumn(texts[:count], lines[:count], label)
