@@ -10,6 +10,7 @@ import nnlite
 from nnlite.cli.messages import flag, printable
 from nnlite.cli.models import MODELS
 from nnlite.cli.optimization import DECAY_STEPS, GAMMA, MOMENTUM, OPTIMIZERS, SCHEDULES
+from nnlite.cli.ranks import BATCHES_PER_PUSH, WARM_UP
 from nnlite.data.files import MAX_BYTES
 from nnlite.data.named import SAMPLE, SOURCES
 
@@ -113,7 +114,19 @@ def _train(train: argparse.ArgumentParser) -> None:
     _add(updates, "clip_tensor_norm", "limit the norm of each parameter's gradient", _POSITIVE)
     _add(updates, "clip_norm", "limit the norm of the whole gradient", _POSITIVE)
 
+    ranks = train.add_argument_group("several processes, started by mpiexec")
+    _add(
+        ranks,
+        "distributed",
+        "sync averages a batch from each; async makes rank 0 a parameter server",
+        choices=["sync", "async"],
+    )
+    _add(ranks, "batches_per_push", f"for async (default: {BATCHES_PER_PUSH})", _COUNT)
+    _add(ranks, "max_age", "drop pushes more updates old (default: 4 for each worker)", _INDEX)
+    _add(ranks, "warm_up", f"batches that the server trains on alone (default: {WARM_UP})", _INDEX)
+
     run = train.add_argument_group("the run's folder")
+    _add(run, "test_every", "test every N steps or pushes, and not only after each epoch", _COUNT)
     _add(run, "out", "by default a new numbered folder in runs/", metavar="DIR", type=Path)
     _add(run, "save_every", "save every N steps, and not only after each epoch", _COUNT)
     earlier = run.add_mutually_exclusive_group()

@@ -47,8 +47,11 @@ def make_optimizer(args: Namespace, params: Iterable[Tensor]) -> optim.Optimizer
     return kind(params, lr=args.lr, weight_decay=args.weight_decay, **momentum)
 
 
-def make_scheduler(args: Namespace, optimizer: optim.Optimizer, batches: int) -> LRScheduler | None:
-    """A scheduler that counts steps, of which an epoch has `batches`."""
+def make_scheduler(
+    args: Namespace, optimizer: optim.Optimizer, batches: int, stride: int = 1
+) -> LRScheduler | None:
+    """A scheduler that counts `batches` in an epoch, and `stride` in one of --decay-steps."""
+    decay_steps = stride * (args.decay_steps or 0)
     steps = args.epochs * batches
     match args.schedule:
         case "sawtooth":
@@ -57,11 +60,11 @@ def make_scheduler(args: Namespace, optimizer: optim.Optimizer, batches: int) ->
                 optimizer, lambda t: (1 - t % batches / batches) / (1 + t // batches) ** 0.5
             )
         case "inverse-time":
-            return lr_scheduler.InverseTimeLR(optimizer, 1 / args.decay_steps)
+            return lr_scheduler.InverseTimeLR(optimizer, 1 / decay_steps)
         case "step":
-            return lr_scheduler.StepLR(optimizer, args.decay_steps, args.gamma)
+            return lr_scheduler.StepLR(optimizer, decay_steps, args.gamma)
         case "exponential":
-            return lr_scheduler.ExponentialLR(optimizer, args.gamma ** (1 / args.decay_steps))
+            return lr_scheduler.ExponentialLR(optimizer, args.gamma ** (1 / decay_steps))
         case "cosine":
             return lr_scheduler.CosineAnnealingLR(optimizer, steps)
         case "one-cycle":

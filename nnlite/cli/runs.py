@@ -80,7 +80,7 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def resumed_step(folder: Path, identity: Mapping[str, Any], steps: int) -> int:
+def resumed_step(folder: Path, identity: Mapping[str, Any], epochs: int) -> int:
     """The step that the folder's run has reached, if it is the run that `identity` describes."""
     if not (folder / LAST).exists():
         return 0
@@ -96,10 +96,10 @@ def resumed_step(folder: Path, identity: Mapping[str, Any], steps: int) -> int:
             raise ValueError(
                 f"{refusal} {then}, and now it is {'unset' if value is None else value}"
             )
-    step: int = checkpoint["progress"]["step"]
-    if step > steps:
-        raise ValueError(f"{refusal} for {step:,} steps, and --epochs now gives only {steps:,}")
-    return step
+    progress = checkpoint["progress"]
+    if (begun := progress["epoch"] + (progress["batch"] > 0)) > epochs:
+        raise ValueError(f"{refusal} into epoch {begun:,}, and --epochs now gives only {epochs:,}")
+    return int(progress["step"])
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """`nnlite train`."""
 
+import contextlib
 import dataclasses
 import hashlib
 import importlib.util
@@ -13,7 +14,7 @@ import numpy as np
 
 import nnlite
 from nnlite import nn, train
-from nnlite.cli import optimization, runs
+from nnlite.cli import optimization, ranks, runs
 from nnlite.cli.info import choose_device
 from nnlite.cli.messages import flag, printable, say
 from nnlite.cli.preparation import Preparation, find_classes
@@ -25,6 +26,7 @@ from nnlite.data.named import SAMPLE
 _SETTINGS = (
     *("batch_size", "seed", "optimizer", "lr", "momentum", "weight_decay"),
     *("schedule", "decay_steps", "gamma", "clip_value", "clip_tensor_norm", "clip_norm"),
+    "distributed",
 )
 _EXTRAS = {"plots": "matplotlib", "tensorboard": "tensorboardX"}
 TEST_BATCH = 256
@@ -32,7 +34,8 @@ TEST_BATCH = 256
 
 def run(args: Namespace) -> None:
     optimization.fill_in_defaults(args)
-    runs.check_folder(args)
+    if leads := ranks.leads(args):
+        runs.check_folder(args)
     for option, package in _EXTRAS.items():
         if getattr(args, option) and importlib.util.find_spec(package) is None:
             raise ImportError(f"{flag(option)} needs {package}: pip install {package}")
@@ -42,55 +45,83 @@ def run(args: Namespace) -> None:
         sets[0], args.batch_size, shuffle=True, seed=args.seed, device=device
     )
     test: DataLoader[Any] = DataLoader(sets[1], TEST_BATCH, device=device)
-    settings = {
-        "model": preparation.model,
-        "task": "classify" if preparation.classes else "regress",
+    team, per_step = ranks.make_team(args)
+    identity: dict[str, Any] = {
+        "data": fingerprint,
+        "settings": _settings(args, preparation, per_step),
     }
-    settings |= {name: getattr(args, name) for name in _SETTINGS}
-    if args.schedule in optimization.FITTED_SCHEDULES:
-        settings["epochs"] = args.epochs
-    identity, steps = {"data": fingerprint, "settings": settings}, args.epochs * len(batches)
 
     nnlite.manual_seed(args.seed)
     model = preparation.new_model().to(device)
     optimizer = optimization.make_optimizer(args, model.parameters())
-    scheduler = optimization.make_scheduler(args, optimizer, len(batches))
-    with runs.claimed(args) as folder:
-        step = runs.resumed_step(folder, identity, steps)
+    if args.distributed == "async":  # The number of pushes is not known beforehand.
+        unit, per_epoch, stride = "sample", len(sets[0]), per_step * args.batch_size
+    else:
+        unit, per_epoch, stride = "step", -(-len(batches) // per_step), 1
+    scheduler = optimization.make_scheduler(args, optimizer, per_epoch, stride)
+    with runs.claimed(args) if leads else contextlib.nullcontext(Path()) as folder:
+        step = runs.resumed_step(folder, identity, args.epochs) if leads else 0
         trainer = train.Trainer(
             model,
             nn.CrossEntropyLoss() if preparation.classes else nn.MSELoss(),
             optimizer,
             [train.Accuracy() if preparation.classes else train.R2()],
             scheduler=scheduler,
-            schedule_by=None if scheduler is None else "step",
+            schedule_by=None if scheduler is None else unit,
             clip_value=args.clip_value,
             clip_tensor_norm=args.clip_tensor_norm,
             clip_norm=args.clip_norm,
             callbacks=[train.TensorBoard()] if args.tensorboard else [],
             out=folder,
             save_every=train.Every(epochs=1, steps=args.save_every),
-            hyperparameters=settings | {"epochs": args.epochs, "data": args.data},
+            hyperparameters=identity["settings"] | {"epochs": args.epochs, "data": args.data},
             user_data=identity,
+            distributed=team,
         )
         size = sum(param.numel() for param in model.parameters())
-        say(f"{args.data or SAMPLE}: {_describe(preparation, sets)}")
-        what = f"Resuming {folder} after step {step:,}" if step else f"Training in {folder}"
-        say(f"{what}: {preparation.model} with {size:,} parameters, {steps:,} steps on {device}")
-        figures = trainer.fit(batches, test, epochs=args.epochs, resume=True)
+        if leads:
+            say(f"{args.data or SAMPLE}: {_describe(preparation, sets)}")
+            what = f"Resuming {folder} after step {step:,}" if step else f"Training in {folder}"
+            say(f"{what}: {preparation.model} with {size:,} parameters, on {device}")
+        every = train.Every(epochs=1, steps=args.test_every)
+        figures = trainer.fit(batches, test, epochs=args.epochs, validate_every=every, resume=True)
+        if trainer.stop_reason:  # Another rank got the signal.
+            raise KeyboardInterrupt
+        if not leads:
+            return
 
         results = _results(preparation, figures)
         runs.write_json(folder / runs.PREPARATION, dataclasses.asdict(preparation))
         nnlite.save(model.state_dict(), folder / runs.MODEL)
         counts = {"train_samples": len(sets[0]), "test_samples": len(sets[1]), "parameters": size}
-        facts = {"steps": steps, "seconds": round(figures["seconds"], 2), "device": device}
-        runs.write_json(folder / runs.SUMMARY, results | trainer.hyperparameters | counts | facts)
+        facts = {
+            "steps": trainer.progress.step,
+            "seconds": round(figures["seconds"], 2),
+            "device": device,
+        }
+        summary = results | trainer.hyperparameters | counts | facts | ranks.facts(team)
+        runs.write_json(folder / runs.SUMMARY, summary)
         if args.plots:
             _plot(folder, trainer, test, preparation.classes)
     for name, value in results.items():
         if name != "test_loss" and value is not None:
             print(f"{name.replace('_', ' ')}: {value:{'.2%' if 'accuracy' in name else '.4g'}}")
     print(printable(f"saved {folder / runs.MODEL}"))
+
+
+def _settings(args: Namespace, preparation: Preparation, per_step: int) -> dict[str, Any]:
+    settings: dict[str, Any] = {
+        "model": preparation.model,
+        "task": "classify" if preparation.classes else "regress",
+    }
+    settings |= {name: getattr(args, name) for name in _SETTINGS}
+    if args.schedule in optimization.FITTED_SCHEDULES:
+        settings["epochs"] = args.epochs
+    if args.distributed:
+        settings["batches_per_push" if args.distributed == "async" else "batches_per_update"] = (
+            per_step
+        )
+    return settings
 
 
 def _prepare(args: Namespace) -> tuple[Preparation, list[TensorDataset], str]:

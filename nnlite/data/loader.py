@@ -114,9 +114,14 @@ class DataLoader(Generic[Sample]):
         require_count("DataLoader.batches", "start", start, least=0)
         if self._streams:
             return itertools.islice(self._streamed(), start, None)
+        return self._fetched(self._keys(epoch, start))
+
+    def _keys(self, epoch: int, start: int) -> Iterator[Any]:
         order = samplers.order_of(self._order, np.random.default_rng([self.seed, epoch]))
-        rest = itertools.islice(order, start, None)
-        return self._gathered(rest) or map(self._fetch, rest)
+        return itertools.islice(order, start, None)
+
+    def _fetched(self, keys: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+        return self._gathered(keys) or map(self._fetch, keys)
 
     @property
     def seed(self) -> int:

@@ -1,7 +1,8 @@
 """The training data as one stream of batches, which can be taken up again in mid-epoch."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 from nnlite.core.device import is_array
@@ -35,6 +36,17 @@ def indexed(data: Iterable[Any], epoch: int = 0, start: int = 0) -> Iterator[Ind
     return ((None, batch) for batch in itertools.islice(data, start, None))
 
 
+def deferred(
+    data: Iterable[Any], epoch: int = 0, start: int = 0
+) -> Iterator[Callable[[], Indexed]]:
+    """Like `indexed`, but each batch of a loader is only fetched if its function is called."""
+    if isinstance(data, DataLoader) and not data._streams:
+        return (
+            partial(lambda k: next(data._fetched(iter([k]))), k) for k in data._keys(epoch, start)
+        )
+    return (partial(lambda batch: batch, batch) for batch in indexed(data, epoch, start))
+
+
 def length_of(data: Any) -> int | None:
     try:
         return len(data)
@@ -50,6 +62,8 @@ class Feed:
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
+        #: `indexed`, or `deferred` where this process needs only some of the batches.
+        self.read: Callable[..., Iterator[Any]] = indexed
         self._data: Iterable[Any] = ()
         self._batches: Iterator[Indexed] | None = None
         self._from_checkpoint = False
@@ -76,7 +90,7 @@ class Feed:
         loader = data.state_dict() if isinstance(data, DataLoader) else None
         self._state = self._state | {"length": length_of(data), "loader": loader}
 
-    def take(self, count: int) -> tuple[list[Indexed], bool]:
+    def take(self, count: int) -> tuple[list[Any], bool]:
         """Up to `count` batches, and whether the epoch ends with them."""
         if self._batches is None:
             self._batches = self._open()
@@ -103,11 +117,12 @@ class Feed:
         epoch, start = self._progress.epoch, self._progress.batch
         if start == 0:
             self._state = self._state | {"random": RandomState().state_dict()}
-            return indexed(self._data, epoch)
+            return self.read(self._data, epoch)
         # Data that shuffles itself must see the generators as they were when the epoch began.
         with draws_undone():
-            RandomState().load_state_dict(self._state["random"])
-            batches = indexed(self._data, epoch, start - 1)
+            if self._state["random"] is not None:  # A parameter server's checkpoint has none.
+                RandomState().load_state_dict(self._state["random"])
+            batches = self.read(self._data, epoch, start - 1)
             next(batches, None)
         return batches
 

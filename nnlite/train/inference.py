@@ -38,7 +38,7 @@ def evaluate(trainer: Trainer, data: Iterable[Any]) -> dict[str, float]:
     check_batches("evaluate", data)
     tally = Tally(trainer.metrics)
     with evaluating(trainer.model):
-        for _, batch in indexed(data):
+        for _, batch in trainer._team._evaluated(data, tally):
             tally.add(
                 trainer._objective(trainer.model, beside(trainer._a_weight, batch)),
                 trainer._objective,

@@ -30,9 +30,9 @@ class Loop:
 
     def run(self) -> None:
         trainer, progress = self.trainer, self.progress
-        while not (trainer.stop_reason or self.limits.reached(progress)):
+        while not (trainer._team._stops(trainer) or self.limits.reached(progress)):
             started = time.perf_counter()
-            group, epoch_ends = trainer._feed.take(trainer.accumulate)
+            group, epoch_ends = trainer._team._take(trainer)
             if group:
                 trainer._learn(group, trainer._running, started)
                 trainer._emit("on_step")
@@ -72,7 +72,7 @@ class Loop:
         self.trainer._emit("on_check")
 
     def _read_clock(self) -> None:
-        self.progress.seconds = time.perf_counter() - self.origin
+        self.progress.seconds = self.trainer._team._clock(time.perf_counter() - self.origin)
 
     def _row(self) -> Row:
         """Where the run is, with its training figures since the epoch began."""

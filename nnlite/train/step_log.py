@@ -37,7 +37,7 @@ class StepLog:
     def add(self, step: Step, now: float) -> bool:
         """Hold a step, and say whether it is time to read."""
         self._steps.append(step)
-        if isinstance(step.grad_norm, np.ndarray):
+        if isinstance(step.summed_loss, float):
             return now - self._read_at >= _SECONDS_BETWEEN_CPU_READS
         return len(self._steps) >= _STEPS_BETWEEN_DEVICE_READS
 
@@ -46,7 +46,7 @@ class StepLog:
         self._read_at = time.perf_counter()
         values = [x for s in steps for x in (s.summed_loss / nonzero(s.weight), s.grad_norm)]
         paces = [s.own_seconds / max(s.own_samples, 1) for s in steps]
-        if steps and not isinstance(steps[-1].grad_norm, np.ndarray):
+        if steps and not isinstance(steps[-1].summed_loss, float):
             # A device runs behind the host, so only the time of all these steps is known.
             values = on_host(np.stack(values)).tolist()
             seconds = sum(s.own_seconds for s in steps) + time.perf_counter() - self._read_at

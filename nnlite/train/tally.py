@@ -47,12 +47,12 @@ class Tally(Mapping[str, float]):
 
     def add(self, outcome: Outcome, objective: Objective) -> None:
         """Count one batch."""
-        self._merge("loss", _LOSS, [outcome.total, outcome.weight])
+        self.merge("loss", [outcome.total, outcome.weight])
         for name, metric in self._metrics.items():
-            self._merge(name, metric, metric._measure(outcome, objective))
+            self.merge(name, metric._measure(outcome, objective))
 
-    def _merge(self, name: str, metric: Metric, part: Sums) -> None:
-        total = self._sums.get(name)
+    def merge(self, name: str, part: Sums) -> None:
+        metric, total = self._metrics.get(name, _LOSS), self._sums.get(name)
         self._sums[name] = part if total is None else metric.merge(total, part)
 
     def clear(self) -> None:

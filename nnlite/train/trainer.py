@@ -31,6 +31,7 @@ from nnlite.train.progress import Every, Limits, Progress, require_every
 from nnlite.train.schedule import Schedule
 from nnlite.train.step_log import Step, StepLog
 from nnlite.train.tally import Tally, named_metrics
+from nnlite.train.team import Team
 
 _EPOCH = Every(epochs=1)
 
@@ -50,6 +51,7 @@ class Trainer:
     verbose: whether to show progress, on standard error.
     hyperparameters: settings to record with the logs.
     user_data: a dict of plain data that is saved in each checkpoint, and refilled on resume.
+    distributed: how to share the work among processes, from `nnlite.distributed`.
     """
 
     def __init__(
@@ -76,8 +78,15 @@ class Trainer:
         verbose: bool = True,
         hyperparameters: Mapping[str, Any] | None = None,
         user_data: dict[str, Any] | None = None,
+        distributed: Team | None = None,
     ) -> None:
-        self.callbacks = tuple(callbacks)
+        if not isinstance(distributed, Team | None):
+            raise TypeError(
+                f"Trainer: got distributed={distributed!r}, "
+                "expected a DataParallel or a ParameterServer from nnlite.distributed"
+            )
+        self._team = distributed or Team()
+        self.callbacks = (*callbacks, *filter(None, [distributed]))
         for part, kind in [(model, Module), *((x, Callback) for x in self.callbacks)]:
             if not isinstance(part, kind):
                 raise TypeError(f"Trainer: got {part!r}, expected a {kind.__name__}")
@@ -104,9 +113,10 @@ class Trainer:
         self._feed = Feed(self.progress)
         self._running = Tally(self.metrics)
         self._step_log = StepLog()
-        self._hooks = hooks_of(self.callbacks)
+        self._hooks = hooks_of(self._own_callbacks())
         #: The checkpoint that this run was last loaded from, or that `fit` last saved it to.
         self._source: Path | None = None
+        self._team._join(self)
 
     def fit(
         self,
@@ -130,24 +140,30 @@ class Trainer:
             check_batches("fit", batches)
         self.monitor.check_possible(validation is not None)
         params = self._optimizer()._all_params()
-        if (path := starting_point(self.out, resume, self._source)) is not None:
+        team = self._team
+        if team.leads and (path := starting_point(self.out, resume, self._source)) is not None:
             self._load(path, data)
-        self._feed.attach(data)
-        self._running.move(params[0].device)
         self.stop_reason = None
 
-        loop = Loop(self, limits, validation, validate_every)
         # The user's come first, so that a checkpoint holds what they made of the same event.
-        callbacks = [*self.callbacks, *[ProgressBar(limits)] * self._verbose]
-        if self.out is not None:
+        callbacks = self._own_callbacks()
+        if team.leads and self._verbose:
+            callbacks.append(ProgressBar(limits))
+        if team.leads and self.out is not None:
             callbacks.append(Checkpoints(self.out, self._save_every))
             callbacks.append(CSVLogs(self.out, validation is not None))
-        with signals.deferred(self.stop), enable_grad(), self._listening(callbacks):
-            loop.run()
-            self._emit("on_stop")
-            versions = [param._version[0] for param in params]
-            self._emit("on_end")
-        return loop.summary(weights_changed=versions != [param._version[0] for param in params])
+        with signals.deferred(self.stop), team._fitting(self, data):
+            self._running.move(params[0].device)
+            loop = Loop(self, limits, validation, validate_every)
+            with enable_grad(), self._listening(callbacks):
+                team._run(loop)
+                self._emit("on_stop")
+                versions = [param._version[0] for param in params]
+                self._emit("on_end")
+            return team._summary(loop, versions != [param._version[0] for param in params])
+
+    def _own_callbacks(self) -> list[Callback]:
+        return [each for each in self.callbacks if self._team.leads or not each.writes_files]
 
     @contextlib.contextmanager
     def _listening(self, callbacks: list[Callback]) -> Iterator[None]:
@@ -193,7 +209,8 @@ class Trainer:
         if self.optimizer is not None:
             finite.check_weights(self.progress.step, self.optimizer._all_params())
         self._emit("on_save")
-        serialization.save(checkpoint.capture(self), path)
+        if self._team.leads:
+            serialization.save(checkpoint.capture(self), path)
 
     def load(self, path: PathLike) -> None:
         """Return to a checkpoint, or raise `CheckpointError` and change nothing."""
@@ -212,7 +229,7 @@ class Trainer:
         optimizer, progress = self._optimizer(), self.progress
         params = optimizer._all_params()
         optimizer.zero_grad()
-        loss, weight, samples = self._find_gradients(group, tally, params)
+        loss, weight, samples = self._team._find_gradients(self, group, tally)
         norm = get_total_norm(_gradients(params))
         finite.check_step(progress.step + 1, loss, norm.array)
         self._clipping.apply(params, norm)
@@ -228,7 +245,7 @@ class Trainer:
         self._schedule.after_step(samples)
 
     def _find_gradients(
-        self, group: Sequence[Indexed], tally: Tally, params: list[Tensor]
+        self, group: Sequence[Indexed], tally: Tally, scale: float = 1
     ) -> tuple[Number, Number, int]:
         """Differentiate the batches as one, and return its summed loss, its weight and its size."""
         if not self.model.training:
@@ -239,12 +256,13 @@ class Trainer:
             samples += int(self._count_samples(batch))
             outcome = self._objective(self.model, beside(self._a_weight, batch))
             tally.add(outcome, self._objective)
-            (outcome.loss * outcome.weight if weighted else outcome.loss).backward()
+            term = outcome.loss * outcome.weight if weighted else outcome.loss
+            term.backward(None if scale == 1 else term.new_full(term.shape, scale))
             loss = outcome.total if loss is None else loss + outcome.total
             weight = outcome.weight if weight is None else weight + outcome.weight
             self._emit("on_batch", indices, outcome.sample_losses)
         if weighted:
-            for grad in _gradients(params):
+            for grad in _gradients(self._optimizer()._all_params()):
                 grad.div_(nonzero(weight))
         return loss, weight, samples
 

@@ -56,7 +56,7 @@ def test_resume_starts_afresh_and_can_add_epochs(nnlite_command, pets):
         ("", "--seed 1", "with --seed 0"),
         ("", "--batch-size 17", "with --batch-size 16"),
         ("", "--clip-norm 1", "without --clip-norm"),
-        ("", "--epochs 2", "for 30 steps, and --epochs now gives only 20"),
+        ("", "--epochs 2", "into epoch 3, and --epochs now gives only 2"),
         ("--schedule cosine", "--schedule cosine --epochs 4", "with --epochs 3"),
         ("", "--ignore legs", "on other data"),
         ("--test pets.csv", "--test edited.csv", "on other data"),

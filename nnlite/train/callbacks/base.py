@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 class Callback:
     """Override the hooks that you need. They are listed in the order in which they come."""
 
+    #: If True, a run on several processes calls it on the first only.
+    writes_files = False
+
     def on_start(self, trainer: Trainer) -> None:
         """`fit` begins. If it resumes, the checkpoint is loaded already."""
 

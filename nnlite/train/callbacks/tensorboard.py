@@ -26,6 +26,8 @@ class TensorBoard(Callback):
     this uses only its messages and its file format.
     """
 
+    writes_files = True
+
     def __init__(self, folder: PathLike | None = None) -> None:
         try:
             from tensorboardX import record_writer

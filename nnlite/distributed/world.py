@@ -1,0 +1,172 @@
+"""The job's processes, and all that nnlite asks of MPI. Only raw buffers are ever sent."""
+
+import atexit
+import contextlib
+import functools
+import io
+import json
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from nnlite import cuda, serialization
+from nnlite.core.device import Array, device_of, move
+from nnlite.distributed import resources
+
+#: The length that a rank announces, in place of a message's, as its program ends.
+_LEAVING = -1
+#: A wait spins for this many seconds, and then sleeps between looks, so as not to hold a core.
+_SPIN, _NAP = 2e-3, 5e-4
+#: MPI counts in 32 bits.
+_MOST_BYTES = 2**30
+
+
+class World:
+    """All ranks of the job. Every rank must make the same collective calls in the same order."""
+
+    def __init__(self) -> None:
+        try:
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:
+            raise ImportError(
+                "nnlite.distributed needs MPI: pip install mpi4py, "
+                "and also mpich if the site has no MPI of its own"
+            ) from error
+        self._mpi, self._comm = MPI, MPI.COMM_WORLD.Dup()
+        self.rank: int = self._comm.Get_rank()
+        self.size: int = self._comm.Get_size()
+        self._failed = False
+        if self.size > 1:
+            sys.excepthook = self._report_and_abort
+            atexit.register(self._leave)
+            places = self.gather_plain([MPI.Get_processor_name(), resources.own_cores()])
+            resources.take_share(self.rank, places)
+
+    # Among all ranks.
+
+    def gather(self, values: Array) -> list[Array]:
+        """Every rank's float64 or byte vector, which may differ in length."""
+        lengths = self._lengths(values.size)
+        if left := [rank for rank, length in enumerate(lengths) if length == _LEAVING]:
+            self._failed = True
+            raise RuntimeError(f"rank {left[0]} has ended, but rank {self.rank} still expects it")
+        joined = np.empty(sum(lengths), values.dtype)
+        self._comm.Allgatherv(values, [joined, lengths])
+        return np.split(joined, np.cumsum(lengths[:-1]))
+
+    def gather_plain(self, value: Any) -> list[Any]:
+        """Every rank's plain value, as JSON."""
+        parts = self.gather(np.frombuffer(json.dumps(value).encode(), np.uint8))
+        return [json.loads(part.tobytes()) for part in parts]
+
+    def from_leader(self, state: Any) -> Any:
+        """Rank 0's tensors and plain values, as `nnlite.save` would write them."""
+        file = io.BytesIO()
+        if self.rank == 0:
+            serialization.save(state, file)
+        length = self.gather_plain(file.tell())[0]
+        data = (
+            np.empty(length, np.uint8) if self.rank else np.frombuffer(file.getbuffer(), np.uint8)
+        )
+        for piece in _pieces(data):
+            self._comm.Bcast(piece)
+        return serialization.load(io.BytesIO(data), map_location="cpu") if self.rank else state
+
+    def sum(self, array: Array) -> None:
+        """Replace a contiguous array with its sum over all ranks."""
+        on_host = isinstance(array, np.ndarray)
+        direct = on_host or os.environ.get("NNLITE_CUDA_AWARE_MPI") == "1"
+        if direct and not on_host:
+            cuda.synchronize()  # MPI knows nothing of the work that is still queued.
+        buffer = array if direct else move(array, "cpu")
+        for piece in _pieces(buffer):
+            self._comm.Allreduce(self._mpi.IN_PLACE, piece)
+        if not direct:
+            array[...] = move(buffer, device_of(array))
+
+    def _lengths(self, own: int) -> list[int]:
+        mine, lengths = np.array([own], np.int64), np.empty(self.size, np.int64)
+        _wait(self._comm.Iallgather(mine, lengths).Test)
+        return list(map(int, lengths))
+
+    # Between two ranks.
+
+    def send(self, rank: int, array: Array) -> None:
+        """Send a contiguous host array, and return once it may be changed."""
+        for piece in _pieces(array):
+            _wait(self._comm.Isend(piece, rank).Test)
+
+    def receive_into(self, rank: int, array: Array) -> None:
+        for piece in _pieces(array):
+            self._comm.Recv(piece, rank)
+
+    def receive(self, rank: int | None = None) -> tuple[int, Array]:
+        """The next float64 vector from that rank, or from any, and who sent it."""
+        status, source = self._mpi.Status(), self._mpi.ANY_SOURCE if rank is None else rank
+        _wait(lambda: self._comm.Iprobe(source, status=status), spin=0)
+        values = np.empty(status.Get_count(self._mpi.DOUBLE))
+        self._comm.Recv(values, status.Get_source())
+        return status.Get_source(), values
+
+    # When a rank fails, the others would wait for it for ever.
+
+    @contextlib.contextmanager
+    def all_or_none(self) -> Iterator[None]:
+        """If this block raises, even SystemExit, the whole job ends when this program does."""
+        try:
+            yield
+        except BaseException:
+            self._failed = True
+            raise
+
+    def _report_and_abort(
+        self, kind: type[BaseException], error: BaseException, trace: Any
+    ) -> None:
+        text = "".join(traceback.format_exception(kind, error, trace))
+        sys.stderr.write(f"rank {self.rank} failed:\n{text}")
+        self._abort()
+
+    def _leave(self) -> None:
+        if self._failed:
+            self._abort()
+        elif not self._mpi.Is_finalized():
+            self._lengths(_LEAVING)  # Whatever the others do next, it starts with these lengths.
+
+    def _abort(self) -> None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        time.sleep(0.3)  # The launcher drops what it has not yet passed on.
+        self._mpi.COMM_WORLD.Abort(1)
+
+
+def _wait(is_done: Callable[[], bool], spin: float = _SPIN) -> None:
+    naps_from = time.perf_counter() + spin
+    while not is_done():
+        if time.perf_counter() > naps_from:
+            time.sleep(_NAP)
+
+
+def _pieces(array: Array) -> list[Array]:
+    flat, most = array.reshape(-1), _MOST_BYTES // array.itemsize
+    return [flat[start : start + most] for start in range(0, flat.size, most)]
+
+
+@functools.cache
+def world() -> World:
+    """Joins the job on the first call, and takes this rank's share of the cores and GPUs."""
+    return World()
+
+
+def get_rank() -> int:
+    """This process's number, from 0. Call it before any use of a GPU, so that each gets its own."""
+    return world().rank
+
+
+def get_world_size() -> int:
+    """The number of processes in the job: 1 without `mpiexec`."""
+    return world().size

@@ -1,0 +1,101 @@
+import collections
+import csv
+
+import numpy as np
+import pytest
+
+import nnlite
+from nnlite import train
+from nnlite.nn import functional as F
+from tests.distributed import scenarios
+from tests.distributed.scenarios import SAMPLES
+
+SCRIPT = scenarios.__file__
+
+
+def seen(folder, name):
+    return [nnlite.load(path) for path in sorted(folder.glob(f"{name}-?.safetensors"))]
+
+
+def assert_same(ours, theirs, tolerance=0):
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_allclose(
+            ours[name], theirs[name], rtol=tolerance, atol=tolerance * 1e-3, err_msg=name
+        )
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_synchronous_training(job, tmp_path, ranks):
+    job(ranks, SCRIPT, tmp_path, "combined", "by_hand", "resumed", CUDA_VISIBLE_DEVICES="4,7")
+
+    alone, together = scenarios.fit(0, 4 * ranks), seen(tmp_path, "combined")
+    assert alone["weights"]["rare"].any() and len(together) == ranks
+    for rank in together:
+        assert_same(rank["weights"], alone["weights"], 1e-9)
+        assert_same(rank["weights"], together[0]["weights"])
+        assert_same(rank["figures"], alone["figures"], 1e-9)
+        np.testing.assert_allclose(rank["losses"], alone["losses"], rtol=1e-9)
+    assert sorted(i for rank in together for i in rank["fetched"]) == sorted(alone["fetched"])
+
+    by_hand = seen(tmp_path, "by_hand")
+    for rank in by_hand:
+        assert_same(rank["weights"], alone["weights"], 1e-9)
+        assert rank["mean"] == pytest.approx({2: 2, 3: 8 / 3}[ranks])
+    assert len({rank["draw"] for rank in by_hand}) == ranks
+    assert [rank["gpu"] for rank in by_hand] == ["4", "7", "4"][:ranks]
+
+    noisy = seen(tmp_path, "resumed")
+    for rank in noisy:
+        assert_same(rank["pieces"]["weights"], noisy[0]["whole"]["weights"])
+        assert_same(rank["whole"]["weights"], noisy[0]["whole"]["weights"])
+    assert noisy[0]["whole"]["weights"]["body.4.num_batches_tracked"] == 7
+    assert noisy[0]["whole"]["masks"][0] != noisy[1]["whole"]["masks"][0]
+    assert [path.name for path in tmp_path.glob("whole-?")] == ["whole-0"]
+    with open(tmp_path / "pieces/steps.csv") as log:
+        assert [row["step"] for row in csv.DictReader(log)] == list("1234567")
+
+
+def test_another_number_of_ranks_resumes_with_no_sample_lost(job, tmp_path):
+    job(3, SCRIPT, tmp_path, "first_step")
+    job(2, SCRIPT, tmp_path, "rest_of_epoch")
+    ranks = seen(tmp_path, "first_step") + seen(tmp_path, "rest_of_epoch")
+    assert sorted(i for rank in ranks for i in rank["fetched"]) == list(range(SAMPLES))
+
+
+def test_the_server_drops_old_pushes_waits_for_nobody_and_loses_nothing(job, tmp_path):
+    job(3, SCRIPT, tmp_path, "served")
+    server, *workers = seen(tmp_path, "served")
+    applied, dropped = server["counts"]
+    assert dropped >= 1 and server["figures"]["step"] == 3 + applied
+    assert collections.Counter(server["indices"]) == dict.fromkeys(range(SAMPLES), 6)
+    assert server["validated"] == list(range(10, 3 + applied + 1, 10))
+    assert server["weights"]["body.4.running_mean"].any()
+    for worker in workers:
+        assert_same(worker["weights"], server["weights"])
+        assert (worker["figures"], worker["counts"]) == (server["figures"], server["counts"])
+
+
+def test_one_worker_equals_accumulation_and_its_server_sleeps(job, tmp_path):
+    job(2, SCRIPT, tmp_path, "one_worker")
+    model, optimizer, batches = scenarios.parts(0, 4)
+    train.Trainer(model, F.cross_entropy, optimizer, accumulate=2).fit(batches, epochs=1)
+    server, _ = seen(tmp_path, "one_worker")
+    assert_same(server["weights"], model.state_dict(), 1e-9)
+    assert server["busy"] < 0.5
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ("raises sync", "rank 1 failed"),
+        ("raises async", "the planted fault"),
+        ("dies sync", "Killed"),
+        ("dies async", "Killed"),
+        ("exits async", "MPI_Abort"),
+        ("exits hand", "rank 1 has ended"),
+        ("differs sync", "rank 1 has unused.weight: float64 of shape (2, 1)"),
+    ],
+)
+def test_one_ranks_failure_ends_the_job(job, tmp_path, how, message):
+    assert message in job(2, SCRIPT, tmp_path, "fails", succeeds=False, HOW=how)
