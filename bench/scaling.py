@@ -32,7 +32,8 @@ LATENCY = 20e-6
 def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     workload = WORKLOADS[name]
     batches = [
-        tuple(map(nnlite.from_numpy, batch)) for batch in make_batches(workload, options.mnist)
+        tuple(map(nnlite.from_numpy, batch))
+        for batch in make_batches(workload, options.mnist, options.scale)
     ]
 
     def trainer(team: Any) -> train.Trainer:
@@ -115,6 +116,7 @@ def main() -> None:
     )
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["cnn", "mlp"])
     parser.add_argument("--mnist", help="a folder of IDX files, in place of the packaged images")
+    parser.add_argument("--scale", type=int, default=1, help="times the usual batch, for each rank")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--steps", type=int, default=20, help="in one turn")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"))

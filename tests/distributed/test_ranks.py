@@ -1,5 +1,7 @@
 import collections
 import csv
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,3 +101,10 @@ def test_one_worker_equals_accumulation_and_its_server_sleeps(job, tmp_path):
 )
 def test_one_ranks_failure_ends_the_job(job, tmp_path, how, message):
     assert message in job(2, SCRIPT, tmp_path, "fails", succeeds=False, HOW=how)
+
+
+def test_the_manuals_script(job, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/distributed.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"^```python mpi\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    (tmp_path / "script.py").write_text("\n".join([*blocks, "print('finished')"]))
+    assert job(3, tmp_path / "script.py").count("finished") == 3 == len(blocks)
