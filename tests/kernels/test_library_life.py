@@ -15,6 +15,7 @@ import nnlite_kernels
 from nnlite import nn, optim
 from nnlite_kernels.cpu.runtime import LANES
 from tests.kernels.harness import assert_close, kernels_off, kernels_on, normal
+from tests.support import DEPTH
 
 HERE = Path(__file__).parent
 IMPORTED_FROM = [str(Path(package.__file__).parents[1]) for package in (nnlite, nnlite_kernels)]
@@ -33,7 +34,7 @@ def start(*arguments, **environment):
 
 def finish(process):
     try:
-        output = process.communicate(timeout=3000)[0]
+        output = process.communicate(timeout=3000 * DEPTH)[0]
     finally:
         process.kill()
     assert process.returncode == 0, output
@@ -138,8 +139,24 @@ def test_four_threads_train_to_the_same_bits_as_one():
             assert [x.tobytes() for x in result] == expected
 
 
+#: These only put another formula in the loops of relu, LSTM or Adam, so quick runs leave them out.
+SAME_LOOPS = (
+    "tanh",
+    "sigmoid",
+    "silu",
+    "gelu",
+    "softplus",
+    "gru",
+    "SGD",
+    "Adagrad",
+    "Adadelta",
+    "RMSprop",
+)
+
+
 @pytest.mark.parametrize("lanes", sorted({4, 8, 16} - {LANES}))
 def test_the_kernels_pass_at_another_vector_width(lanes):
-    same_at_any_width = [__file__, HERE / "runtime/test_threads.py"]
-    tests = HERE, *(f"--ignore={path}" for path in same_at_any_width), "-xq", "-pno:cacheprovider"
+    ignored = [f"--ignore={path}" for path in (__file__, HERE / "runtime/test_threads.py")]
+    chosen = ["-k", f"not ({' or '.join(SAME_LOOPS)})"] if DEPTH == 1 else []
+    tests = HERE, *ignored, *chosen, "-xq", "-pno:cacheprovider"
     assert " passed" in finish(start("-m", "pytest", *tests, NNLITE_LANES=lanes))
