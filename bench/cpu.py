@@ -167,7 +167,7 @@ def main() -> None:
                 print(f"  {engine}: {LEFT_OUT[engine, name]}")
 
     facts["peak_gflops"] = round(2 * peak / 1e9)
-    print(f"\nDense multiply-adds a second, as a share of the peak of {facts['peak_gflops']} GFLOP/s")
+    print(f"\nDense multiply-adds, as a share of the peak of {facts['peak_gflops']} GFLOP/s")
     for name, result in results.items():
         seconds = result["engines"]["nnlite"]["step_ms"] / 1e3
         result["share_of_peak"] = result["multiply_adds"] / seconds / peak

@@ -1,6 +1,6 @@
 """Whether nnlite's step time holds up: late in training, at ten times the batch, and beside load.
 
-    python bench/steadiness.py --mnist FOLDER
+python bench/steadiness.py --mnist FOLDER
 """
 
 import argparse
@@ -20,7 +20,9 @@ import nnlite
 
 def worker(name: str, batches: Any) -> Worker:
     threads = nnlite.get_num_threads()
-    return Worker(threads, make_step, "nnlite", name, initial_weights(WORKLOADS[name]), batches, threads)
+    return Worker(
+        threads, make_step, "nnlite", name, initial_weights(WORKLOADS[name]), batches, threads
+    )
 
 
 def train(step: Step, count: int) -> None:
@@ -29,12 +31,14 @@ def train(step: Step, count: int) -> None:
 
 
 def late_over_early(name: str, options: argparse.Namespace) -> dict[str, float]:
-    """Step 3,000 over step 30. By then, the optimizer's state for dead units has decayed to dust."""
+    """Step 3,000 over step 30. By then, the moments of dead units have decayed to denormals."""
     images, labels = read_digits(options.mnist)
     shape = WORKLOADS[name].shape
     count = len(images) // shape[0]
     used = count * shape[0]
-    batches = list(zip(images[:used].reshape(count, *shape), labels[:used].reshape(count, -1), strict=True))
+    batches = list(
+        zip(images[:used].reshape(count, *shape), labels[:used].reshape(count, -1), strict=True)
+    )
     with worker(name, batches) as early, worker(name, batches) as late:
         late.apply(train, 3000)
         early.apply(train, 20)
@@ -75,7 +79,9 @@ CHECKS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=list(CHECKS))
     parser.add_argument("--mnist", help="a folder of IDX files, in place of the packaged images")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"))

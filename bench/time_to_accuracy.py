@@ -58,7 +58,9 @@ class Run:
 def main() -> None:
     import nnlite
 
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", help="MNIST's four IDX files")
     parser.add_argument("--accuracy", type=float, default=0.99)
     parser.add_argument("--epochs", type=int, default=5, help="when to give up")
@@ -73,7 +75,9 @@ def main() -> None:
     results: dict[str, Any] = {}
     with contextlib.ExitStack() as stack:
         workers = {
-            engine: stack.enter_context(Worker(threads, Run, engine, weights, options.folder, threads, options.seed))
+            engine: stack.enter_context(
+                Worker(threads, Run, engine, weights, options.folder, threads, options.seed)
+            )
             for engine in ("nnlite", "torch")
         }
         for worker in workers.values():
@@ -83,8 +87,18 @@ def main() -> None:
                 so_far = results.get(engine, {"seconds": 0, "reached": False})
                 if not so_far["reached"]:
                     seconds, accuracy = worker.apply(Run.turn, rows)
-                    results[engine] = {"steps": number * TURN, "seconds": so_far["seconds"] + seconds, "accuracy": accuracy, "reached": accuracy >= options.accuracy}
-                    print("{:7}{steps:6} steps{seconds:7.1f} s  {accuracy:.2%}".format(engine, **results[engine]), flush=True)
+                    results[engine] = {
+                        "steps": number * TURN,
+                        "seconds": so_far["seconds"] + seconds,
+                        "accuracy": accuracy,
+                        "reached": accuracy >= options.accuracy,
+                    }
+                    print(
+                        "{:7}{steps:6} steps{seconds:7.1f} s  {accuracy:.2%}".format(
+                            engine, **results[engine]
+                        ),
+                        flush=True,
+                    )
     options.out.mkdir(parents=True, exist_ok=True)
     (options.out / "time_to_accuracy.json").write_text(json.dumps(results, indent=1))
 

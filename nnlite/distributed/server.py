@@ -98,7 +98,8 @@ class ParameterServer(Ranks):
                 )
             return found
 
-        self._length, self._fetch = length, lambda n: fetches(n // length)[n % length]()
+        self._length = length
+        self._fetch: Callable[[int], Indexed] = lambda n: fetches(n // length)[n % length]()
         with super()._fitting(trainer, data):
             yield
 
@@ -138,14 +139,15 @@ class ParameterServer(Ranks):
     # The server.
 
     def _take(self, trainer: Trainer) -> tuple[Sequence[Any], bool]:
-        now, ledger, group = trainer.progress, self._ledger, []
+        now, ledger = trainer.progress, self._ledger
+        group: list[Indexed | _Push] = []
         if ledger.oldest < (end := (now.epoch + 1) * self._length):
             if ledger.oldest < self.warm_up:
                 batches = ledger.hand_out(1)
                 group = [self._fetch(batches[0])]
             else:
                 batches, push = self._next_fresh_push(trainer)
-                group = [push]  # type: ignore[list-item]
+                group = [push]
             ledger.settle(batches)
         now.batch = ledger.oldest % self._length if ledger.oldest < end else 0
         return group, ledger.oldest >= end

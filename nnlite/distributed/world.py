@@ -75,7 +75,7 @@ class World:
         )
         for piece in _pieces(data):
             self._comm.Bcast(piece)
-        return serialization.load(io.BytesIO(data), map_location="cpu") if self.rank else state
+        return serialization.load(io.BytesIO(data.data), map_location="cpu") if self.rank else state
 
     def sum(self, array: Array) -> None:
         """Replace a contiguous array with its sum over all ranks."""
