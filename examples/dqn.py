@@ -23,11 +23,11 @@ TEST_SEED, VALIDATION_SEED, FIRST_TRAINING_SEED = 0, 1, 2
 FOR_EVER = 1 / (1 - DISCOUNT)  # The value of never falling, which no state can exceed.
 SIDE = 28
 TYPICAL_STATE = np.float32([0.5, 0.5, 0.05, 0.5])  # Place, speed, angle, and the angle's speed.
-ORIGINAL = {"target_every": 1, "schedule": "constant"}
+ORIGINAL = {"target_every": 1, "gap": 0.0, "schedule": "constant"}
 
 
 def parse(argv=None):
-    parser = common.make_parser("dqn", __doc__, data=None, steps=5000, batch_size=128, lr=1e-3)
+    parser = common.make_parser("dqn", __doc__, data=None, steps=12_000, batch_size=128, lr=1e-3)
     add = parser.add_argument
     add("--pixels", action="store_true", help="see drawings of the cart in place of its state")
     add(
@@ -36,6 +36,7 @@ def parse(argv=None):
         default=10,
         help="steps between copies into the target network. 1 is the same as having none",
     )
+    add("--gap", type=common.share, default=0.8, help="how much a worse action is marked down")
     add("--schedule", choices=["cosine", "constant"], default="cosine", help="of the rate")
     return common.parse(parser, argv, ORIGINAL)
 
@@ -81,12 +82,18 @@ def build_model(args):
     return model
 
 
-def batch_loss(model, batch):
-    """The target is the network's own output, with a better guess for the action it took."""
+def batch_loss(model, batch, gap=0.0):
+    """The target is the network's own output, with a better guess for the action it took.
+
+    One move matters little, so the two values differ by less than their errors. `gap` pushes the
+    worse action further down, which leaves the better one as it is (advantage learning).
+    """
     seen, actions, rewards, seen_next, fell = batch
     values = model["online"](seen)
     future = DISCOUNT * model["target"](seen_next).amax(1).clamp(max=FOR_EVER) * (1 - fell)
-    targets = values.detach().scatter(1, actions[:, None], (rewards + future)[:, None])
+    settled, taken = model["target"](seen), actions[:, None]
+    regret = settled.amax(1, keepdim=True) - settled.gather(1, taken)
+    targets = values.detach().scatter(1, taken, (rewards + future)[:, None] - gap * regret)
     return F.mse_loss(values, targets)
 
 
@@ -203,7 +210,7 @@ def main(argv=None):
     optimizer = optim.Adam(model["online"].parameters(), args.lr)
     trainer = train.Trainer(
         model,
-        forward=batch_loss,
+        forward=lambda model, batch: batch_loss(model, batch, args.gap),
         optimizer=optimizer,
         scheduler=common.schedule(optimizer, args),
         schedule_by="step",

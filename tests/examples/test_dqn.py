@@ -27,7 +27,12 @@ def test_it_matches_torch(flags):
     args = dqn.parse(flags)
     batch = next(iter(dqn.Player(None, args)))
     assert batch[-1].any() and not batch[-1].all()
-    assert_matches_torch(dqn, lambda script: script.build_model(args), batch)
+    assert_matches_torch(
+        dqn,
+        lambda script: script.build_model(args),
+        batch,
+        lambda script, model, batch: script.batch_loss(model, batch, args.gap),
+    )
 
 
 def test_only_the_action_taken_has_an_error_and_a_fall_has_no_future():
@@ -36,6 +41,8 @@ def test_only_the_action_taken_has_an_error_and_a_fall_has_no_future():
     batch = values, nnlite.tensor([0, 1]), nnlite.ones(2), values, nnlite.tensor([0.0, 1.0])
     expected = ((1 + 0.99 * 20 - 1) ** 2 + (1 - 4) ** 2) / 4
     assert dqn.batch_loss(model, batch).item() == pytest.approx(expected)
+    expected = ((1 + 0.99 * 20 - 0.5 * (20 - 10) - 1) ** 2 + (1 - 4) ** 2) / 4
+    assert dqn.batch_loss(model, batch, gap=0.5).item() == pytest.approx(expected)
 
 
 def test_running_out_of_time_is_no_fall():
