@@ -12,7 +12,8 @@ PAGE = Path(__file__).with_name("api.md")
 INTRODUCTION = """# API reference
 
 Every public name, with the first paragraph of its docstring. `help(name)` has the rest. Most
-functions in `nnlite` are also methods of `Tensor`. `docs/make_api.py` writes this page.
+functions in `nnlite` are also methods of `Tensor`, and in their formulas x is `input`.
+`docs/make_api.py` writes this page.
 """
 
 

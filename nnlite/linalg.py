@@ -10,17 +10,20 @@ __all__ = ["norm", "vector_norm"]
 
 
 def vector_norm(
-    x: TensorLike, /, ord: float = 2, dim: Dims | None = None, keepdim: bool = False
+    x: TensorLike, ord: float = 2, dim: Dims | None = None, keepdim: bool = False
 ) -> Tensor:
     """(Σ|x|ᵒʳᵈ)^(1/ord), over some axes or over all."""
     return reductions.norm_for("vector_norm", x, ord, dim, keepdim, {})
 
 
 def norm(
-    x: TensorLike, /, ord: float | str | None = None, dim: Dims | None = None, keepdim: bool = False
+    input: TensorLike,
+    ord: float | str | None = None,
+    dim: Dims | None = None,
+    keepdim: bool = False,
 ) -> Tensor:
     """Any norm of vectors, or the Frobenius norm of matrices."""
-    x = read("norm", x)
+    x = read("norm", input)
     count = x.ndim if dim is None else len(dim) if isinstance(dim, Sequence) else 1
     if ord not in (None, "fro") and count > 1:
         raise ValueError(

@@ -24,51 +24,51 @@ if TYPE_CHECKING:
 
 
 @quiet
-def add(x: Operand, other: Operand, /, *, alpha: float = 1) -> Tensor:
+def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """x + alpha·other."""
-    a, b = pair("add", x, other)
+    a, b = pair("add", input, other)
     if alpha != 1:
         b = b * alpha
     return record("add", a.array + b.array, (a, lambda g: g), (b, lambda g: g))
 
 
 @quiet
-def sub(x: Operand, other: Operand, /, *, alpha: float = 1) -> Tensor:
+def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """x − alpha·other."""
-    a, b = pair("sub", x, other)
+    a, b = pair("sub", input, other)
     _refuse_booleans("sub", a)
     if alpha != 1:
         b = b * alpha
     return record("sub", a.array - b.array, (a, lambda g: g), (b, lambda g: -g))
 
 
-def neg(x: Operand, /) -> Tensor:
+def neg(input: Operand) -> Tensor:
     """−x."""
-    x = read("neg", x)
+    x = read("neg", input)
     _refuse_booleans("neg", x)
     return record("neg", -x.array, (x, lambda g: -g))
 
 
 @quiet
-def mul(x: Operand, other: Operand, /) -> Tensor:
+def mul(input: Operand, other: Operand) -> Tensor:
     """x·other."""
-    a, b = pair("mul", x, other)
+    a, b = pair("mul", input, other)
     return record("mul", a.array * b.array, (a, lambda g: g * b), (b, lambda g: g * a))
 
 
 @quiet
 def div(
-    x: Operand, other: Operand, /, *, rounding_mode: Literal["floor", "trunc"] | None = None
+    input: Operand, other: Operand, *, rounding_mode: Literal["floor", "trunc"] | None = None
 ) -> Tensor:
     """x / other, as a float unless it is rounded down ("floor") or toward zero ("trunc")."""
     if rounding_mode is None:
-        a, b = pair("div", x, other, to_float=True)
+        a, b = pair("div", input, other, to_float=True)
         return record(
             "div", a.array / b.array, (a, lambda g: g / b), (b, lambda g: -g * (a / b) / b)
         )
     if rounding_mode not in ("floor", "trunc"):
         raise ValueError(f"div: got rounding_mode {rounding_mode!r}, expected 'floor' or 'trunc'")
-    a, b = _divisible("div", x, other)
+    a, b = _divisible("div", input, other)
     if rounding_mode == "floor":
         value = a.array // b.array
     elif a.is_floating_point():
@@ -78,22 +78,22 @@ def div(
     return record("div", value, (a, lambda g: g * 0), (b, lambda g: g * 0))
 
 
-def floor_divide(x: Operand, other: Operand, /) -> Tensor:
+def floor_divide(input: Operand, other: Operand) -> Tensor:
     """x // other."""
-    return div(*_divisible("floor_divide", x, other), rounding_mode="floor")
+    return div(*_divisible("floor_divide", input, other), rounding_mode="floor")
 
 
 @quiet
-def remainder(x: Operand, other: Operand, /) -> Tensor:
+def remainder(input: Operand, other: Operand) -> Tensor:
     """x % other, with the sign of `other`."""
-    a, b = _divisible("remainder", x, other)
+    a, b = _divisible("remainder", input, other)
     return record("remainder", a.array % b.array, (a, lambda g: g), (b, lambda g: -g * (a // b)))
 
 
 @quiet
-def pow(x: Operand, /, exponent: Operand) -> Tensor:
+def pow(input: Operand, exponent: Operand) -> Tensor:
     """x to the power `exponent`."""
-    a, b = pair("pow", x, exponent)
+    a, b = pair("pow", input, exponent)
     if not b.is_floating_point() and (b.array < 0).any():
         raise ValueError("pow: got an integer to a negative power, expected floats. Use .float()")
     # At a = 0 the formulas meet 0·∞, where the true slope is 0. A base of 1 gives that 0.
@@ -106,14 +106,14 @@ def pow(x: Operand, /, exponent: Operand) -> Tensor:
 
 
 @overload
-def where(condition: TensorLike, /) -> tuple[Tensor, ...]: ...
+def where(condition: TensorLike) -> tuple[Tensor, ...]: ...
 @overload
-def where(condition: TensorLike, x: Operand, other: Operand, /) -> Tensor: ...
-def where(condition: TensorLike, x: Any = None, other: Any = None, /) -> Any:
+def where(condition: TensorLike, input: Operand, other: Operand) -> Tensor: ...
+def where(condition: TensorLike, input: Any = None, other: Any = None) -> Any:
     """x where the condition holds, and `other` elsewhere. Alone, the positions where it holds."""
-    if x is None and other is None:
+    if input is None and other is None:
         return read("where", condition).nonzero(as_tuple=True)
-    a, b = promoted("where", x, other)
+    a, b = promoted("where", input, other)
     if (mask := read("where", condition)).dtype.kind != "b":
         raise TypeError(f"where: got a condition of dtype {mask.dtype}, expected bool")
     mask, a, b = colocated("where", condition, a, b)
@@ -126,9 +126,9 @@ def where(condition: TensorLike, x: Any = None, other: Any = None, /) -> Any:
     )
 
 
-def masked_fill(x: TensorLike, /, mask: TensorLike, value: Operand) -> Tensor:
+def masked_fill(input: TensorLike, mask: TensorLike, value: Operand) -> Tensor:
     """x with `value` wherever the mask is True."""
-    x, mask = read("masked_fill", x), read("masked_fill", mask)
+    x, mask = read("masked_fill", input), read("masked_fill", mask)
     if mask.dtype.kind != "b":
         raise TypeError(f"masked_fill: got a mask of dtype {mask.dtype}, expected bool")
     broadcast_shape("masked_fill", x.shape, mask.shape)
@@ -136,28 +136,29 @@ def masked_fill(x: TensorLike, /, mask: TensorLike, value: Operand) -> Tensor:
     return where(mask, fill.to(x.dtype), x)
 
 
-def maximum(x: Operand, other: Operand, /) -> Tensor:
+def maximum(input: Operand, other: Operand) -> Tensor:
     """The larger of each pair. A tie shares the gradient equally."""
-    a, b = pair("maximum", x, other)
+    a, b = pair("maximum", input, other)
     value = np.maximum(a.array, b.array)
     return record(
         "maximum", value, (a, lambda g: _if_larger(g, a, b)), (b, lambda g: _if_larger(g, b, a))
     )
 
 
-def minimum(x: Operand, other: Operand, /) -> Tensor:
+def minimum(input: Operand, other: Operand) -> Tensor:
     """The smaller of each pair. A tie shares the gradient equally."""
-    a, b = pair("minimum", x, other)
+    a, b = pair("minimum", input, other)
     value = np.minimum(a.array, b.array)
     return record(
         "minimum", value, (a, lambda g: _if_larger(g, b, a)), (b, lambda g: _if_larger(g, a, b))
     )
 
 
-def clamp(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+def clamp(input: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """x limited to [min, max]. On a limit itself, the gradient goes to x."""
     if min is None and max is None:
         raise ValueError("clamp: got no limits, expected min, max or both")
+    x = input
     if min is not None:
         x, min = pair("clamp", x, min)
         x = where((x < min) | min.isnan(), min, x)
@@ -167,33 +168,33 @@ def clamp(x: Operand, /, min: Operand | None = None, max: Operand | None = None)
     return read("clamp", x)
 
 
-def clamp_min(x: Operand, /, min: Operand) -> Tensor:
+def clamp_min(input: Operand, min: Operand) -> Tensor:
     """`clamp` from below."""
-    return clamp(*pair("clamp_min", x, min))
+    return clamp(*pair("clamp_min", input, min))
 
 
-def clamp_max(x: Operand, /, max: Operand) -> Tensor:
+def clamp_max(input: Operand, max: Operand) -> Tensor:
     """`clamp` from above."""
-    x, max = pair("clamp_max", x, max)
+    x, max = pair("clamp_max", input, max)
     return clamp(x, max=max)
 
 
-def lerp(x: Operand, /, end: Operand, weight: Operand) -> Tensor:
+def lerp(input: Operand, end: Operand, weight: Operand) -> Tensor:
     """The point that lies the fraction `weight` of the way from x to `end`."""
-    start, end, weight = broadcasting("lerp", x, end, weight)
+    start, end, weight = broadcasting("lerp", input, end, weight)
     # Starting from the nearer end makes the result exact at both ends.
     return where(weight < 0.5, start + (end - start) * weight, end - (end - start) * (1 - weight))
 
 
-def addcmul(x: Operand, /, tensor1: Operand, tensor2: Operand, *, value: float = 1) -> Tensor:
+def addcmul(input: Operand, tensor1: Operand, tensor2: Operand, *, value: float = 1) -> Tensor:
     """x + value·tensor1·tensor2."""
-    a, b, c = broadcasting("addcmul", x, tensor1, tensor2)
+    a, b, c = broadcasting("addcmul", input, tensor1, tensor2)
     return add(a, b * c, alpha=value)
 
 
-def addcdiv(x: Operand, /, tensor1: Operand, tensor2: Operand, *, value: float = 1) -> Tensor:
+def addcdiv(input: Operand, tensor1: Operand, tensor2: Operand, *, value: float = 1) -> Tensor:
     """x + value·tensor1/tensor2."""
-    a, b, c = broadcasting("addcdiv", x, tensor1, tensor2)
+    a, b, c = broadcasting("addcdiv", input, tensor1, tensor2)
     return add(a, b / c, alpha=value)
 
 

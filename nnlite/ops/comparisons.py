@@ -25,109 +25,109 @@ def _bitwise(op: str, combine: np.ufunc, x: Operand, other: Operand) -> Tensor:
     return wrap(combine(a.array, b.array))
 
 
-def eq(x: Operand, other: Operand, /) -> Tensor:
+def eq(input: Operand, other: Operand) -> Tensor:
     """x == other."""
-    return _test("eq", np.equal, x, other)
+    return _test("eq", np.equal, input, other)
 
 
-def ne(x: Operand, other: Operand, /) -> Tensor:
+def ne(input: Operand, other: Operand) -> Tensor:
     """x != other."""
-    return _test("ne", np.not_equal, x, other)
+    return _test("ne", np.not_equal, input, other)
 
 
-def lt(x: Operand, other: Operand, /) -> Tensor:
+def lt(input: Operand, other: Operand) -> Tensor:
     """x < other."""
-    return _test("lt", np.less, x, other)
+    return _test("lt", np.less, input, other)
 
 
-def le(x: Operand, other: Operand, /) -> Tensor:
+def le(input: Operand, other: Operand) -> Tensor:
     """x <= other."""
-    return _test("le", np.less_equal, x, other)
+    return _test("le", np.less_equal, input, other)
 
 
-def gt(x: Operand, other: Operand, /) -> Tensor:
+def gt(input: Operand, other: Operand) -> Tensor:
     """x > other."""
-    return _test("gt", np.greater, x, other)
+    return _test("gt", np.greater, input, other)
 
 
-def ge(x: Operand, other: Operand, /) -> Tensor:
+def ge(input: Operand, other: Operand) -> Tensor:
     """x >= other."""
-    return _test("ge", np.greater_equal, x, other)
+    return _test("ge", np.greater_equal, input, other)
 
 
-def logical_and(x: Operand, other: Operand, /) -> Tensor:
+def logical_and(input: Operand, other: Operand) -> Tensor:
     """Where both are non-zero."""
-    return _test("logical_and", np.logical_and, x, other)
+    return _test("logical_and", np.logical_and, input, other)
 
 
-def logical_or(x: Operand, other: Operand, /) -> Tensor:
+def logical_or(input: Operand, other: Operand) -> Tensor:
     """Where either is non-zero."""
-    return _test("logical_or", np.logical_or, x, other)
+    return _test("logical_or", np.logical_or, input, other)
 
 
-def logical_xor(x: Operand, other: Operand, /) -> Tensor:
+def logical_xor(input: Operand, other: Operand) -> Tensor:
     """Where just one is non-zero."""
-    return _test("logical_xor", np.logical_xor, x, other)
+    return _test("logical_xor", np.logical_xor, input, other)
 
 
-def bitwise_and(x: Operand, other: Operand, /) -> Tensor:
+def bitwise_and(input: Operand, other: Operand) -> Tensor:
     """x & other."""
-    return _bitwise("bitwise_and", np.bitwise_and, x, other)
+    return _bitwise("bitwise_and", np.bitwise_and, input, other)
 
 
-def bitwise_or(x: Operand, other: Operand, /) -> Tensor:
+def bitwise_or(input: Operand, other: Operand) -> Tensor:
     """x | other."""
-    return _bitwise("bitwise_or", np.bitwise_or, x, other)
+    return _bitwise("bitwise_or", np.bitwise_or, input, other)
 
 
-def bitwise_xor(x: Operand, other: Operand, /) -> Tensor:
+def bitwise_xor(input: Operand, other: Operand) -> Tensor:
     """x ^ other."""
-    return _bitwise("bitwise_xor", np.bitwise_xor, x, other)
+    return _bitwise("bitwise_xor", np.bitwise_xor, input, other)
 
 
-def bitwise_not(x: Operand, /) -> Tensor:
+def bitwise_not(input: Operand) -> Tensor:
     """~x."""
-    x = read("bitwise_not", x)
+    x = read("bitwise_not", input)
     return _bitwise("bitwise_not", np.bitwise_xor, x, True if x.dtype.kind == "b" else -1)
 
 
-def logical_not(x: Operand, /) -> Tensor:
+def logical_not(input: Operand) -> Tensor:
     """Where x is zero."""
-    return wrap(np.logical_not(read("logical_not", x).array))
+    return wrap(np.logical_not(read("logical_not", input).array))
 
 
-def isnan(x: Operand, /) -> Tensor:
+def isnan(input: Operand) -> Tensor:
     """Where x is NaN."""
-    return wrap(np.isnan(read("isnan", x).array))
+    return wrap(np.isnan(read("isnan", input).array))
 
 
-def isinf(x: Operand, /) -> Tensor:
+def isinf(input: Operand) -> Tensor:
     """Where x is ±∞."""
-    return wrap(np.isinf(read("isinf", x).array))
+    return wrap(np.isinf(read("isinf", input).array))
 
 
-def isfinite(x: Operand, /) -> Tensor:
+def isfinite(input: Operand) -> Tensor:
     """Where x is neither NaN nor ±∞."""
-    return wrap(np.isfinite(read("isfinite", x).array))
+    return wrap(np.isfinite(read("isfinite", input).array))
 
 
 @quiet
 def isclose(
-    x: Operand, other: Operand, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+    input: Operand, other: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     """Where |x − other| <= atol + rtol·|other|."""
-    a, b = pair("isclose", x, other)
+    a, b = pair("isclose", input, other)
     return wrap(np.isclose(a.array, b.array, rtol, atol, equal_nan))
 
 
 def allclose(
-    x: Operand, other: Operand, /, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+    input: Operand, other: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
     """Whether `isclose` holds everywhere."""
-    return bool(isclose(*pair("allclose", x, other), rtol, atol, equal_nan).array.all())
+    return bool(isclose(*pair("allclose", input, other), rtol, atol, equal_nan).array.all())
 
 
-def equal(x: TensorLike, other: TensorLike, /) -> bool:
+def equal(input: TensorLike, other: TensorLike) -> bool:
     """Whether both have the same shape and the same elements."""
-    same_shape = read("equal", x).shape == read("equal", other).shape
-    return same_shape and bool(eq(x, other).array.all())
+    same_shape = read("equal", input).shape == read("equal", other).shape
+    return same_shape and bool(eq(input, other).array.all())

@@ -15,16 +15,16 @@ if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
-def nonzero(x: TensorLike, /, *, as_tuple: bool = False) -> Any:
+def nonzero(input: TensorLike, *, as_tuple: bool = False) -> Any:
     """The positions of the non-zero elements: one a row, or as one tensor for each axis."""
-    x = read("nonzero", x)
+    x = read("nonzero", input)
     found = [part.astype(np.int64) for part in np.atleast_1d(x.array).nonzero()]
     return tuple(map(wrap, found)) if as_tuple else wrap(np.stack(found, 1)[:, : x.ndim])
 
 
-def bincount(x: TensorLike, /, weights: TensorLike | None = None, minlength: int = 0) -> Tensor:
+def bincount(input: TensorLike, weights: TensorLike | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2, ... occurs in a vector, or the sum of its weights."""
-    x = integers("bincount", "input", x)
+    x = integers("bincount", "input", input)
     amounts = x.new_ones(x.shape) if weights is None else read("bincount", weights)
     if x.ndim != 1 or amounts.shape != x.shape:
         raise ValueError(
@@ -38,15 +38,14 @@ def bincount(x: TensorLike, /, weights: TensorLike | None = None, minlength: int
 
 
 def unique(
-    x: TensorLike,
-    /,
+    input: TensorLike,
     sorted: bool = True,
     return_inverse: bool = False,
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:
     """The distinct elements or slices, in order; on request, each one's place and their counts."""
-    x = read("unique", x)
+    x = read("unique", input)
     along = None if dim is None else axis("unique", dim, x.ndim)
     values, inverse, counts = np.unique(
         x.array, return_inverse=True, return_counts=True, axis=along, equal_nan=False

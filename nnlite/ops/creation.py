@@ -170,24 +170,24 @@ def empty(*shape: Dims, size: Dims | None = None, **options: Unpack[Options]) ->
     return zeros(shape_from("empty", shape, size), **options)
 
 
-def full_like(x: TensorLike, /, fill_value: float, **options: Unpack[Options]) -> Tensor:
+def full_like(input: TensorLike, fill_value: float, **options: Unpack[Options]) -> Tensor:
     """`full` with the shape, dtype and device of x."""
-    return full(read("full_like", x).shape, fill_value, **like("full_like", x, options))
+    return full(read("full_like", input).shape, fill_value, **like("full_like", input, options))
 
 
-def zeros_like(x: TensorLike, /, **options: Unpack[Options]) -> Tensor:
+def zeros_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
     """`zeros` with the shape, dtype and device of x."""
-    return full_like(read("zeros_like", x), 0, **options)
+    return full_like(read("zeros_like", input), 0, **options)
 
 
-def ones_like(x: TensorLike, /, **options: Unpack[Options]) -> Tensor:
+def ones_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
     """`ones` with the shape, dtype and device of x."""
-    return full_like(read("ones_like", x), 1, **options)
+    return full_like(read("ones_like", input), 1, **options)
 
 
-def empty_like(x: TensorLike, /, **options: Unpack[Options]) -> Tensor:
+def empty_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
     """`empty` with the shape, dtype and device of x."""
-    return full_like(read("empty_like", x), 0, **options)
+    return full_like(read("empty_like", input), 0, **options)
 
 
 def new_full(x: Tensor, /, size: Dims, fill_value: float, **options: Unpack[Options]) -> Tensor:

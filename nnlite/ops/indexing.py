@@ -129,9 +129,9 @@ def _axes_used(item: Any) -> int:
     return int(item.ndim) if is_array(item) and item.dtype.kind == "b" else 1
 
 
-def narrow(x: TensorLike, /, dim: int, start: int, length: int) -> Tensor:
+def narrow(input: TensorLike, dim: int, start: int, length: int) -> Tensor:
     """A view of `length` slices along `dim`, from `start` on."""
-    x = read("narrow", x)
+    x = read("narrow", input)
     dim = axis("narrow", dim, x.ndim)
     first = start + x.shape[dim] if x.ndim and start < 0 else start
     if x.ndim == 0 or not 0 <= first <= first + length <= x.shape[dim]:
@@ -142,18 +142,18 @@ def narrow(x: TensorLike, /, dim: int, start: int, length: int) -> Tensor:
     return _slice(x, (_ALL,) * dim + (slice(first, first + length),))
 
 
-def masked_select(x: TensorLike, /, mask: TensorLike) -> Tensor:
+def masked_select(input: TensorLike, mask: TensorLike) -> Tensor:
     """A vector of the elements where the mask is True. The two broadcast."""
-    x, mask = read("masked_select", x), read("masked_select", mask)
+    x, mask = read("masked_select", input), read("masked_select", mask)
     if mask.dtype.kind != "b":
         raise TypeError(f"masked_select: got a mask of dtype {mask.dtype}, expected bool")
     shape = broadcast_shape("masked_select", x.shape, mask.shape)
     return x.expand(shape)[mask.expand(shape)]
 
 
-def index_select(x: TensorLike, /, dim: int, index: TensorLike) -> Tensor:
+def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     """The slices along `dim` that a vector of indices lists."""
-    x, index = read("index_select", x), integers("index_select", "index", index)
+    x, index = read("index_select", input), integers("index_select", "index", index)
     dim = axis("index_select", dim, x.ndim)
     if index.ndim > 1:
         raise ValueError(f"index_select: got an index of shape {index.shape}, expected a vector")
@@ -163,9 +163,9 @@ def index_select(x: TensorLike, /, dim: int, index: TensorLike) -> Tensor:
     return _take(x, (_ALL,) * dim + (move(index.array, x.device).flatten(),))
 
 
-def gather(x: TensorLike, /, dim: int, index: TensorLike) -> Tensor:
+def gather(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     """result[i, j] = x[i, index[i, j]] for dim 1, and likewise along any other axis."""
-    x, index = read("gather", x), integers("gather", "index", index)
+    x, index = read("gather", input), integers("gather", "index", index)
     if x.ndim == 0:
         return gather(x.reshape(1), dim, index.reshape(-1)).reshape(index.shape)
     return _take(x, _positions("gather", x, dim, index))
@@ -176,9 +176,9 @@ def take_along(x: Tensor, dim: int, index: Array) -> Tensor:
     return _take(x, _mesh(x, dim, index.copy())) if x.ndim else x.clone()
 
 
-def scatter_add(x: TensorLike, /, dim: int, index: TensorLike, src: TensorLike) -> Tensor:
+def scatter_add(input: TensorLike, dim: int, index: TensorLike, src: TensorLike) -> Tensor:
     """x with each src[i, j] added at [i, index[i, j]] for dim 1, and likewise along any other."""
-    x, src = alike("scatter_add", x, src, kinds="fiub")
+    x, src = alike("scatter_add", input, src, kinds="fiub")
     base, index = read("scatter_add", x), integers("scatter_add", "index", index)
     if base.ndim == 0:
         return scatter_add(base.reshape(1), dim, index.reshape(-1), src.reshape(-1)).reshape(())
@@ -187,8 +187,7 @@ def scatter_add(x: TensorLike, /, dim: int, index: TensorLike, src: TensorLike) 
 
 
 def scatter(
-    x: TensorLike,
-    /,
+    input: TensorLike,
     dim: int,
     index: TensorLike,
     src: Operand | None = None,
@@ -196,7 +195,7 @@ def scatter(
     value: float | None = None,
 ) -> Tensor:
     """Like `scatter_add`, but it overwrites, and `src` may be one number. The last write wins."""
-    x, index = read("scatter", x), integers("scatter", "index", index)
+    x, index = read("scatter", input), integers("scatter", "index", index)
     source = value if src is None else src
     if isinstance(source, NUMBERS):
         source = wrap(x.xp.full(index.shape, source, x.dtype))
@@ -240,10 +239,10 @@ def _sources(op: str, src: Tensor, index: Tensor) -> Tensor:
 
 
 def roll(
-    x: TensorLike, /, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None
+    input: TensorLike, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None
 ) -> Tensor:
     """Shift along some axes, or in flat order. What leaves at one end enters at the other."""
-    x = read("roll", x)
+    x = read("roll", input)
     if dims is None:
         return roll(x.flatten(), shifts, 0).reshape(x.shape)
     steps, along = np.atleast_1d(shifts).tolist(), np.atleast_1d(dims).tolist()
@@ -259,10 +258,10 @@ def roll(
 
 
 def repeat_interleave(
-    x: TensorLike, /, repeats: int | TensorLike, dim: int | None = None
+    input: TensorLike, repeats: int | TensorLike, dim: int | None = None
 ) -> Tensor:
     """Each slice along `dim`, or each element, repeated so many times in a row."""
-    x = read("repeat_interleave", x)
+    x = read("repeat_interleave", input)
     x = x.flatten() if dim is None or x.ndim == 0 else x
     dim = axis("repeat_interleave", dim or 0, x.ndim)
     counts = integers("repeat_interleave", "repeats", repeats).cpu().array
@@ -274,9 +273,9 @@ def repeat_interleave(
     return _take(x, (_ALL,) * dim + (move(np.arange(x.shape[dim]).repeat(counts), x.device),))
 
 
-def diagonal(x: TensorLike, /, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+def diagonal(input: TensorLike, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view of the diagonal across two axes, as the last axis."""
-    x = read("diagonal", x)
+    x = read("diagonal", input)
     if axis("diagonal", dim1, x.ndim) == axis("diagonal", dim2, x.ndim):
         raise ValueError(f"diagonal: got dims {dim1} and {dim2}, expected two different axes")
     x = x.movedim((dim1, dim2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
@@ -286,9 +285,9 @@ def diagonal(x: TensorLike, /, offset: int = 0, dim1: int = 0, dim2: int = 1) ->
     return record("diagonal", view, (x, lambda g: _put(g, (..., steps, steps), shape)), view_of=x)
 
 
-def diag(x: TensorLike, /, diagonal: int = 0) -> Tensor:
+def diag(input: TensorLike, diagonal: int = 0) -> Tensor:
     """The matrix with a vector on that diagonal, or the vector on that diagonal of a matrix."""
-    x = read("diag", x)
+    x = read("diag", input)
     if x.ndim == 2:
         return x.diagonal(diagonal).clone()
     if x.ndim != 1:

@@ -81,10 +81,10 @@ def meshgrid(*tensors: Any, indexing: str | None = "ij") -> tuple[Tensor, ...]:
 
 
 def split(
-    x: TensorLike, /, split_size_or_sections: int | Sequence[int], dim: int = 0
+    input: TensorLike, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
     """Views of consecutive pieces: all of one length but the last, or of the lengths listed."""
-    x = _with_axes("split", x)
+    x = _with_axes("split", input)
     dim = axis("split", dim, x.ndim)
     total, given = x.shape[dim], split_size_or_sections
     if isinstance(given, Sequence):
@@ -106,18 +106,18 @@ def split(
     return pieces
 
 
-def chunk(x: TensorLike, /, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+def chunk(input: TensorLike, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of at most `chunks` pieces, all of one length but the last."""
-    x = _with_axes("chunk", x)
+    x = _with_axes("chunk", input)
     if chunks < 1:
         raise ValueError(f"chunk: got {chunks} chunks, expected at least 1")
     total = x.shape[axis("chunk", dim, x.ndim)]
     return split(x, -(-total // chunks) if total else [0] * chunks, dim)
 
 
-def unbind(x: TensorLike, /, dim: int = 0) -> tuple[Tensor, ...]:
+def unbind(input: TensorLike, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of every slice along an axis, without that axis."""
-    x = _with_axes("unbind", x)
+    x = _with_axes("unbind", input)
     dim = axis("unbind", dim, x.ndim)
     return tuple(piece.squeeze(dim) for piece in split(x, [1] * x.shape[dim], dim))
 

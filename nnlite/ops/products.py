@@ -17,9 +17,9 @@ def _matmul(a: Tensor, b: Tensor) -> Tensor:
     return record("matmul", a.array @ b.array, (a, lambda g: g @ b.mT), (b, lambda g: a.mT @ g))
 
 
-def matmul(x: TensorLike, other: TensorLike, /) -> Tensor:
+def matmul(input: TensorLike, other: TensorLike) -> Tensor:
     """x @ other. Axes before the last two broadcast, and a vector acts as a row or a column."""
-    a, b = alike("matmul", x, other, kinds="fiu")
+    a, b = alike("matmul", input, other, kinds="fiu")
     if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise ValueError(
             f"matmul: got shapes {a.shape} and {b.shape}, expected (..., m, k) and (..., k, n)"
@@ -40,24 +40,24 @@ def matmul(x: TensorLike, other: TensorLike, /) -> Tensor:
     return _matmul(a, b)
 
 
-def mm(x: TensorLike, mat2: TensorLike, /) -> Tensor:
+def mm(input: TensorLike, mat2: TensorLike) -> Tensor:
     """The product of two matrices."""
-    return matmul(*_with_axes("mm", 2, x, mat2))
+    return matmul(*_with_axes("mm", 2, input, mat2))
 
 
-def bmm(x: TensorLike, mat2: TensorLike, /) -> Tensor:
+def bmm(input: TensorLike, mat2: TensorLike) -> Tensor:
     """The products of two equally long batches of matrices."""
-    return matmul(*_with_axes("bmm", 3, x, mat2))
+    return matmul(*_with_axes("bmm", 3, input, mat2))
 
 
-def dot(x: TensorLike, other: TensorLike, /) -> Tensor:
+def dot(input: TensorLike, other: TensorLike) -> Tensor:
     """The inner product of two vectors."""
-    return matmul(*_with_axes("dot", 1, x, other))
+    return matmul(*_with_axes("dot", 1, input, other))
 
 
-def outer(x: TensorLike, vec2: TensorLike, /) -> Tensor:
+def outer(input: TensorLike, vec2: TensorLike) -> Tensor:
     """The matrix of all products of an element of x with one of `vec2`."""
-    a, b = promoted("outer", x, vec2)
+    a, b = promoted("outer", input, vec2)
     if a.ndim != 1 or b.ndim != 1:
         raise ValueError(f"outer: got shapes {a.shape} and {b.shape}, expected two vectors")
     return a[:, None] * b

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 import numpy as np
 
-from nnlite.core.device import Array
+from nnlite.core.device import Array, is_array
 from nnlite.ops.arithmetic import maximum, minimum, where
 from nnlite.ops.indexing import take_along
 from nnlite.ops.operands import Dims, Shape, TensorLike, axis, is_tensor, pair, read
@@ -25,17 +25,17 @@ class Ranked(NamedTuple):
 
 
 def amax(
-    x: TensorLike, /, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
+    input: TensorLike, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Tensor:
     """The largest element. Ties share the gradient equally."""
-    return _extreme("amax", read("amax", x), dim, keepdim, names)
+    return _extreme("amax", read("amax", input), dim, keepdim, names)
 
 
 def amin(
-    x: TensorLike, /, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
+    input: TensorLike, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Tensor:
     """The smallest element. Ties share the gradient equally."""
-    return _extreme("amin", read("amin", x), dim, keepdim, names)
+    return _extreme("amin", read("amin", input), dim, keepdim, names)
 
 
 def _extreme(op: str, x: Tensor, dim: Dims | None, keepdim: bool, names: NumpyNames) -> Tensor:
@@ -50,17 +50,17 @@ def _extreme(op: str, x: Tensor, dim: Dims | None, keepdim: bool, names: NumpyNa
 
 
 def argmax(
-    x: TensorLike, /, dim: int | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
+    input: TensorLike, dim: int | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Tensor:
     """The index of the first largest element: along `dim`, or in flat order."""
-    return _position("argmax", read("argmax", x), dim, keepdim, names)
+    return _position("argmax", read("argmax", input), dim, keepdim, names)
 
 
 def argmin(
-    x: TensorLike, /, dim: int | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
+    input: TensorLike, dim: int | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Tensor:
     """The index of the first smallest element: along `dim`, or in flat order."""
-    return _position("argmin", read("argmin", x), dim, keepdim, names)
+    return _position("argmin", read("argmin", input), dim, keepdim, names)
 
 
 def _position(op: str, x: Tensor, dim: int | None, keepdim: bool, names: NumpyNames) -> Tensor:
@@ -74,29 +74,29 @@ def _position(op: str, x: Tensor, dim: int | None, keepdim: bool, names: NumpyNa
 
 
 @overload
-def max(x: TensorLike, other: TensorLike | None = None, /) -> Tensor: ...
+def max(input: TensorLike, other: TensorLike | None = None) -> Tensor: ...
 @overload
 def max(
-    x: TensorLike, /, dim: int = ..., keepdim: bool = False, **names: Unpack[NumpyNames]
+    input: TensorLike, dim: int = ..., keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Ranked: ...
-def max(x: TensorLike, /, dim: Any = None, keepdim: bool = False, **names: Any) -> Tensor | Ranked:
+def max(input: TensorLike, dim: Any = None, keepdim: bool = False, **names: Any) -> Tensor | Ranked:
     """The largest element; with `dim`, values and their indices; with two tensors, `maximum`."""
-    if is_tensor(dim) or isinstance(dim, np.ndarray):
-        return maximum(*pair("max", x, dim))
-    return _best("max", read("max", x), dim, keepdim, names)
+    if is_tensor(other := names.get("other", dim)) or is_array(other):
+        return maximum(*pair("max", input, other))
+    return _best("max", read("max", input), dim, keepdim, names)
 
 
 @overload
-def min(x: TensorLike, other: TensorLike | None = None, /) -> Tensor: ...
+def min(input: TensorLike, other: TensorLike | None = None) -> Tensor: ...
 @overload
 def min(
-    x: TensorLike, /, dim: int = ..., keepdim: bool = False, **names: Unpack[NumpyNames]
+    input: TensorLike, dim: int = ..., keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Ranked: ...
-def min(x: TensorLike, /, dim: Any = None, keepdim: bool = False, **names: Any) -> Tensor | Ranked:
+def min(input: TensorLike, dim: Any = None, keepdim: bool = False, **names: Any) -> Tensor | Ranked:
     """The smallest element; with `dim`, values and their indices; with two tensors, `minimum`."""
-    if is_tensor(dim) or isinstance(dim, np.ndarray):
-        return minimum(*pair("min", x, dim))
-    return _best("min", read("min", x), dim, keepdim, names)
+    if is_tensor(other := names.get("other", dim)) or is_array(other):
+        return minimum(*pair("min", input, other))
+    return _best("min", read("min", input), dim, keepdim, names)
 
 
 def _best(op: str, x: Tensor, dim: int | None, keepdim: bool, names: Any) -> Tensor | Ranked:
@@ -121,26 +121,28 @@ def _nonempty(
 
 
 def argsort(
-    x: TensorLike, /, dim: int = -1, descending: bool = False, stable: bool = False
+    input: TensorLike, dim: int = -1, descending: bool = False, stable: bool = False
 ) -> Tensor:
     """The indices that sort x. Equal elements always keep their order, and NaN is the largest."""
-    x = read("argsort", x)
+    x = read("argsort", input)
     return wrap(_order(x, axis("argsort", dim, x.ndim), descending))
 
 
-def sort(x: TensorLike, /, dim: int = -1, descending: bool = False, stable: bool = False) -> Ranked:
+def sort(
+    input: TensorLike, dim: int = -1, descending: bool = False, stable: bool = False
+) -> Ranked:
     """The sorted values along an axis, and where each came from."""
-    x = read("sort", x)
+    x = read("sort", input)
     dim = axis("sort", dim, x.ndim)
     order = _order(x, dim, descending)
     return Ranked(take_along(x, dim, order), wrap(order))
 
 
 def topk(
-    x: TensorLike, /, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+    input: TensorLike, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Ranked:
     """The k largest or smallest values along an axis, in order, and where each came from."""
-    x = read("topk", x)
+    x = read("topk", input)
     dim = axis("topk", dim, x.ndim)
     size = x.shape[dim] if x.ndim else 1
     if not 0 <= k <= size:
@@ -152,12 +154,12 @@ def topk(
 
 
 @overload
-def median(x: TensorLike, /) -> Tensor: ...
+def median(input: TensorLike) -> Tensor: ...
 @overload
-def median(x: TensorLike, /, dim: int, keepdim: bool = False) -> Ranked: ...
-def median(x: TensorLike, /, dim: int | None = None, keepdim: bool = False) -> Tensor | Ranked:
+def median(input: TensorLike, dim: int, keepdim: bool = False) -> Ranked: ...
+def median(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> Tensor | Ranked:
     """The middle element, or the lower of two; with `dim`, values and their indices."""
-    x = read("median", x)
+    x = read("median", input)
     if dim is None:
         if x.numel() == 0 or (x.is_floating_point() and x.isnan().any()):
             return x.sum() * np.nan

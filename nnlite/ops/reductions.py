@@ -56,8 +56,7 @@ def _floats(op: str, x: Tensor) -> Tensor:
 
 @quiet
 def sum(
-    x: TensorLike,
-    /,
+    input: TensorLike,
     dim: Dims | None = None,
     keepdim: bool = False,
     *,
@@ -65,7 +64,7 @@ def sum(
     **names: Unpack[NumpyNames],
 ) -> Tensor:
     """The sum. Integers and booleans add up as int64."""
-    x = _summable("sum", x, dtype)
+    x = _summable("sum", input, dtype)
     dims, keepdim = reduction("sum", x, dim, keepdim, names)
     shape, kept = x.shape, kept_shape(x, dims)
     # NumPy adds in pairs only along memory. Across it the error grows, so use more digits.
@@ -76,8 +75,7 @@ def sum(
 
 
 def mean(
-    x: TensorLike,
-    /,
+    input: TensorLike,
     dim: Dims | None = None,
     keepdim: bool = False,
     *,
@@ -85,7 +83,7 @@ def mean(
     **names: Unpack[NumpyNames],
 ) -> Tensor:
     """The average."""
-    x = _floats("mean", read("mean", x) if dtype is None else _summable("mean", x, dtype))
+    x = _floats("mean", read("mean", input) if dtype is None else _summable("mean", input, dtype))
     dims, keepdim = reduction("mean", x, dim, keepdim, names)
     if x.dtype == dtypes.float16:  # Its sum, and even the count, overflow at 65,504.
         return cast(mean(x.float(), dims, keepdim), x.dtype)
@@ -93,8 +91,7 @@ def mean(
 
 
 def prod(
-    x: TensorLike,
-    /,
+    input: TensorLike,
     dim: Dims | None = None,
     keepdim: bool = False,
     *,
@@ -102,7 +99,7 @@ def prod(
     **names: Unpack[NumpyNames],
 ) -> Tensor:
     """The product."""
-    x = _summable("prod", x, dtype)
+    x = _summable("prod", input, dtype)
     dims, keepdim = reduction("prod", x, dim, keepdim, names)
     rest = [size for i, size in enumerate(x.shape) if i not in dims]
     factors = x.movedim(dims, range(len(dims))).reshape(math.prod(x.shape[i] for i in dims), *rest)
@@ -117,13 +114,17 @@ def prod(
 
 
 def cumsum(
-    x: TensorLike, /, dim: int | None = None, *, dtype: DType | None = None, axis: int | None = None
+    input: TensorLike,
+    dim: int | None = None,
+    *,
+    dtype: DType | None = None,
+    axis: int | None = None,
 ) -> Tensor:
     """The running sum along an axis."""
     along = axis if dim is None else dim
     if along is None:
         raise TypeError("cumsum: got no dim, expected one")
-    return _cumsum(_summable("cumsum", x, dtype), along)
+    return _cumsum(_summable("cumsum", input, dtype), along)
 
 
 @quiet
@@ -135,8 +136,7 @@ def _cumsum(x: Tensor, dim: int) -> Tensor:
 
 
 def var(
-    x: TensorLike,
-    /,
+    input: TensorLike,
     dim: Dims | None = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
@@ -145,12 +145,11 @@ def var(
     **names: Unpack[NumpyNames],
 ) -> Tensor:
     """Σ(x − mean)² / (n − correction). The correction is 1 by default, and 0 if not `unbiased`."""
-    return _variance("var", x, dim, unbiased, keepdim, correction, names)
+    return _variance("var", input, dim, unbiased, keepdim, correction, names)
 
 
 def std(
-    x: TensorLike,
-    /,
+    input: TensorLike,
     dim: Dims | None = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
@@ -159,7 +158,7 @@ def std(
     **names: Unpack[NumpyNames],
 ) -> Tensor:
     """The square root of `var`."""
-    return _root(_variance("std", x, dim, unbiased, keepdim, correction, names), 2)
+    return _root(_variance("std", input, dim, unbiased, keepdim, correction, names), 2)
 
 
 def _variance(
@@ -182,15 +181,14 @@ def _variance(
 
 
 def norm(
-    x: TensorLike,
-    /,
+    input: TensorLike,
     p: float | str = "fro",
     dim: Dims | None = None,
     keepdim: bool = False,
     **names: Unpack[NumpyNames],
 ) -> Tensor:
     """(Σ|x|ᵖ)^(1/p), with p = 2 by default. Its gradient at zero is zero."""
-    return norm_for("norm", x, p, dim, keepdim, names)
+    return norm_for("norm", input, p, dim, keepdim, names)
 
 
 def norm_for(
@@ -217,10 +215,10 @@ def _root(x: Tensor, degree: float) -> Tensor:
 
 
 def logsumexp(
-    x: TensorLike, /, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
+    input: TensorLike, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Tensor:
     """log Σ eˣ, without overflow."""
-    x = floating("logsumexp", x)
+    x = floating("logsumexp", input)
     dims, keepdim = reduction("logsumexp", x, dim, keepdim, names)
     # Any shift cancels out, and this one keeps every exponent at or below 0.
     shift = x.detach().amax(dims, True) if x.numel() else x.new_zeros(kept_shape(x, dims))
@@ -230,19 +228,19 @@ def logsumexp(
 
 
 def all(
-    x: TensorLike, /, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
+    input: TensorLike, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Tensor:
     """Whether every element is non-zero."""
-    x = read("all", x)
+    x = read("all", input)
     dims, keepdim = reduction("all", x, dim, keepdim, names)
     return _verdict(x, x.array.all(dims, keepdims=keepdim))
 
 
 def any(
-    x: TensorLike, /, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
+    input: TensorLike, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Tensor:
     """Whether some element is non-zero."""
-    x = read("any", x)
+    x = read("any", input)
     dims, keepdim = reduction("any", x, dim, keepdim, names)
     return _verdict(x, x.array.any(dims, keepdims=keepdim))
 

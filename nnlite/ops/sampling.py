@@ -66,19 +66,19 @@ def randn(
 
 
 def rand_like(
-    x: TensorLike, /, *, generator: Generator | None = None, **options: Unpack[Options]
+    input: TensorLike, *, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """`rand` with the shape, dtype and device of x."""
-    _float_dtype("rand_like", options := like("rand_like", x, options))
-    return rand(x.shape, generator=generator, **options)
+    _float_dtype("rand_like", options := like("rand_like", input, options))
+    return rand(input.shape, generator=generator, **options)
 
 
 def randn_like(
-    x: TensorLike, /, *, generator: Generator | None = None, **options: Unpack[Options]
+    input: TensorLike, *, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """`randn` with the shape, dtype and device of x."""
-    _float_dtype("randn_like", options := like("randn_like", x, options))
-    return randn(x.shape, generator=generator, **options)
+    _float_dtype("randn_like", options := like("randn_like", input, options))
+    return randn(input.shape, generator=generator, **options)
 
 
 def randint(
@@ -127,9 +127,9 @@ def normal(
     return finish("normal", draws, centre.dtype, like("normal", centre, options))
 
 
-def bernoulli(x: TensorLike, /, *, generator: Generator | None = None) -> Tensor:
+def bernoulli(input: TensorLike, *, generator: Generator | None = None) -> Tensor:
     """1 with the probability that each element gives, and otherwise 0."""
-    p = floating("bernoulli", x)
+    p = floating("bernoulli", input)
     if not ((p >= 0) & (p <= 1)).all():
         raise ValueError("bernoulli: got values outside [0, 1], expected probabilities")
     return (rand_like(p, generator=generator) < p).to(p.dtype)
@@ -137,15 +137,14 @@ def bernoulli(x: TensorLike, /, *, generator: Generator | None = None) -> Tensor
 
 @quiet
 def multinomial(
-    x: TensorLike,
-    /,
+    input: TensorLike,
     num_samples: int,
     replacement: bool = False,
     *,
     generator: Generator | None = None,
 ) -> Tensor:
     """Indices drawn in proportion to a vector of weights, or to each row of a matrix."""
-    x = floating("multinomial", x)
+    x = floating("multinomial", input)
     if x.ndim not in (1, 2) or num_samples < 1:
         raise ValueError(
             f"multinomial: got shape {x.shape} and num_samples={num_samples}, "
