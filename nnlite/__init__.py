@@ -136,7 +136,7 @@ from nnlite.ops.indexing import (
 )
 from nnlite.ops.joining import cat, chunk, hstack, meshgrid, split, stack, unbind, vstack
 from nnlite.ops.limits import finfo, iinfo
-from nnlite.ops.operands import is_tensor
+from nnlite.ops.operands import Size, is_tensor
 from nnlite.ops.products import bmm, dot, matmul, mm, outer
 from nnlite.ops.ranking import amax, amin, argmax, argmin, argsort, max, median, min, sort, topk
 from nnlite.ops.reductions import all, any, cumsum, logsumexp, mean, norm, prod, std, sum, var
@@ -187,7 +187,6 @@ __version__ = "0.1.0"
 # PyTorch's other spellings.
 float, double, int, long = float32, float64, int32, int64
 clip, concat = clamp, cat
-Size: type = tuple
 
 __all__ = [
     "FloatTensor",

@@ -47,6 +47,15 @@ def can_hold(target: DType, source: DType) -> bool:
     return _KINDS[source.kind] <= _KINDS[target.kind]
 
 
+def check_fits(op: str, number: Any, dtype: DType) -> None:
+    """A cast would turn 300 into the uint8 44, and −∞ into some integer.
+
+    As in PyTorch, an unsigned dtype takes small negative numbers, so that −1 sets every bit.
+    """
+    if dtype.kind in "iu" and not ~np.iinfo(dtype).max <= number <= np.iinfo(dtype).max:
+        raise ValueError(f"{op}: got {number}, expected a number that fits in {dtype}")
+
+
 def promote(*tiers: Iterable[DType]) -> DType:
     """The dtype that an op computes in, given its operands' dtypes, the strongest tier first.
 

@@ -28,6 +28,13 @@ class _Switch:
 
     recording: bool
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """`@no_grad` means `@no_grad()`."""
+        return cls()(args[0]) if args and callable(args[0]) else super().__new__(cls)
+
+    def __init__(self) -> None:
+        pass
+
     def __enter__(self) -> None:
         mode.outer.append(mode.recording)
         mode.recording = self.recording

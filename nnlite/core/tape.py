@@ -171,6 +171,8 @@ class BackwardPass:
         for leaf in self.leaves:
             if leaf._hooks:
                 self.run_hooks(leaf._hooks, totals[leaf])
+                # A hook may have kept the gradient, which later passes must not add to.
+                totals[leaf] = [grad.clone() for grad in totals[leaf] if grad is not None]
 
     def _send(self, edge: Edge, grad: Tensor, sender: Node | None) -> None:
         """Pass a gradient back. A tensor that was used several times gets the sum over its uses."""
@@ -204,9 +206,9 @@ class BackwardPass:
                 grads[index] = replacement.to(grad.dtype).clone()
 
     def fill_leaves(self) -> None:
-        """Add each leaf's gradient to its `.grad`."""
+        """Add each leaf's gradient to its `.grad`, unless it has been frozen since."""
         for leaf in self.leaves:
-            if (grad := self.totals[leaf][0]) is not None:
+            if leaf._requires_grad and (grad := self.totals[leaf][0]) is not None:
                 leaf._accumulate(grad)
 
     def gradient(self, x: Tensor) -> Tensor | None:
@@ -223,6 +225,8 @@ def backward(
     create_graph: bool,
 ) -> None:
     """Add the gradient of the roots to the `.grad` of each input, or of every leaf."""
+    if inputs is not None and not (inputs and all(x._requires_grad for x in inputs)):
+        raise RuntimeError("backward: expected one or more inputs, each with requires_grad=True")
     done = BackwardPass(roots, grads, inputs, retain_graph, create_graph).finish()
     done.fill_leaves()
     for x in set(inputs or ()):

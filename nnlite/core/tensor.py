@@ -94,9 +94,11 @@ class Tensor:
 
     def size(self, dim: builtins.int | None = None) -> Any:
         """The shape, or the size of one axis."""
-        if dim is not None and self.ndim == 0:
+        if dim is None:
+            return operands.Size(self.shape)
+        if self.ndim == 0:
             raise IndexError(f"size: got dim {dim}, but the tensor has no axes")
-        return self.shape if dim is None else self.shape[operands.axis("size", dim, self.ndim)]
+        return self.shape[operands.axis("size", dim, self.ndim)]
 
     def dim(self) -> builtins.int:
         return self.array.ndim
@@ -160,7 +162,8 @@ class Tensor:
     ) -> None:
         """Add this tensor's gradient to the `.grad` of every leaf that it was computed from."""
         start = None if gradient is None else operands.colocated("backward", self, gradient)[1]
-        inputs = [inputs] if isinstance(inputs, Tensor) else inputs
+        if inputs is not None:
+            inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
         tape.backward([self], [start], inputs, retain_graph, create_graph)
 
     def detach(self) -> Tensor:
@@ -256,8 +259,10 @@ class Tensor:
     def cpu(self) -> Tensor:
         return self.to("cpu")
 
-    def cuda(self, non_blocking: builtins.bool = False) -> Tensor:
-        return self.to("cuda")
+    def cuda(
+        self, device: DeviceLike | builtins.int = "cuda", non_blocking: builtins.bool = False
+    ) -> Tensor:
+        return self.to(Device("cuda", device) if isinstance(device, builtins.int) else device)
 
     def float(self) -> Tensor:
         return self.to(dtypes.float32)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from nnlite.core import dtypes
-from nnlite.core.device import DeviceLike
+from nnlite.core.device import Device, DeviceLike
 from nnlite.core.dtypes import DType
 from nnlite.core.grad_mode import no_grad
 from nnlite.core.hooks import Handle
@@ -66,11 +67,13 @@ class Module:
             raise AttributeError(
                 f"{type(self).__name__}: call super().__init__() before setting {name}"
             )
-        # Anything else in a parameter's place would silently stop being trained.
-        if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
+        # Anything else in a part's place would silently stop being trained.
+        old = vars(self).get(name)
+        if isinstance(old, Module | Parameter) and not isinstance(value, Module | Parameter | None):
+            advice = f"a Parameter. To change its values, assign to {name}.data"
             raise TypeError(
-                f"{type(self).__name__}.{name}: got {type(value).__name__}, expected a Parameter. "
-                f"To change its values, assign to {name}.data"
+                f"{type(self).__name__}.{name}: got {type(value).__name__}, "
+                f"expected {'a Module' if isinstance(old, Module) else advice}"
             )
         if value is not None and name in vars(self).get("_buffer_is_saved", ()):
             value = read(f"{type(self).__name__}.{name}", value)  # Or it would stop being saved.
@@ -116,20 +119,23 @@ class Module:
 
     # Finding parts. One that is shared is listed once, under its first name.
 
-    @property
-    def _modules(self) -> dict[str, Module]:
-        return {name: x for name, x in vars(self).items() if isinstance(x, Module)}
+    def _among(self, names: Iterable[str], kind: type[Part]) -> Mapping[str, Part]:
+        """Read-only, because `self._modules[name] = layer` would add nothing to the module."""
+        own = vars(self)
+        return MappingProxyType({n: own[n] for n in names if isinstance(own.get(n), kind)})
 
     @property
-    def _parameters(self) -> dict[str, Parameter]:
-        return {name: x for name, x in vars(self).items() if isinstance(x, Parameter)}
+    def _modules(self) -> Mapping[str, Module]:
+        return self._among(vars(self), Module)
 
     @property
-    def _buffers(self) -> dict[str, Tensor]:
-        found = ((name, vars(self).get(name)) for name in self._buffer_is_saved)
-        return {
-            name: x for name, x in found if isinstance(x, Tensor) and not isinstance(x, Parameter)
-        }
+    def _parameters(self) -> Mapping[str, Parameter]:
+        return self._among(vars(self), Parameter)
+
+    @property
+    def _buffers(self) -> Mapping[str, Tensor]:
+        names = [n for n in self._buffer_is_saved if not isinstance(vars(self).get(n), Parameter)]
+        return self._among(names, Tensor)
 
     def _tree(self, prefix: str) -> Iterator[tuple[str, Module]]:
         yield prefix, self
@@ -227,8 +233,8 @@ class Module:
     def cpu(self) -> Self:
         return self.to("cpu")
 
-    def cuda(self) -> Self:
-        return self.to("cuda")
+    def cuda(self, device: DeviceLike | int = "cuda") -> Self:
+        return self.to(Device("cuda", device) if isinstance(device, int) else device)
 
     def float(self) -> Self:
         return self.to(dtypes.float32)
@@ -243,7 +249,7 @@ class Module:
         state: dict[str, Tensor] = {}
         for at, module in self._tree(""):
             kept = {name: x for name, x in module._buffers.items() if module._buffer_is_saved[name]}
-            for name, x in (module._parameters | kept).items():
+            for name, x in {**module._parameters, **kept}.items():
                 state[prefix + _join(at, name)] = x if keep_vars else x.detach()
         return state
 

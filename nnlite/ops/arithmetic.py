@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
+from nnlite.core.dtypes import check_fits
 from nnlite.ops.operands import (
     NUMBERS,
     Operand,
@@ -16,6 +17,7 @@ from nnlite.ops.operands import (
     pair,
     promoted,
     read,
+    read_for,
 )
 from nnlite.ops.recording import quiet, record
 
@@ -28,7 +30,7 @@ def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """x + alpha·other."""
     a, b = pair("add", input, other)
     if alpha != 1:
-        b = b * alpha
+        a, b = pair("add", a, b * alpha)
     return record("add", a.array + b.array, (a, lambda g: g), (b, lambda g: g))
 
 
@@ -38,7 +40,7 @@ def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     a, b = pair("sub", input, other)
     _refuse_booleans("sub", a)
     if alpha != 1:
-        b = b * alpha
+        a, b = pair("sub", a, b * alpha)
     return record("sub", a.array - b.array, (a, lambda g: g), (b, lambda g: -g))
 
 
@@ -132,8 +134,7 @@ def masked_fill(input: TensorLike, mask: TensorLike, value: Operand) -> Tensor:
     if mask.dtype.kind != "b":
         raise TypeError(f"masked_fill: got a mask of dtype {mask.dtype}, expected bool")
     broadcast_shape("masked_fill", x.shape, mask.shape)
-    fill = read("masked_fill", np.asarray(value) if isinstance(value, NUMBERS) else value)
-    return where(mask, fill.to(x.dtype), x)
+    return where(mask, read_for("masked_fill", value, x.dtype), x)
 
 
 def maximum(input: Operand, other: Operand) -> Tensor:
@@ -160,22 +161,22 @@ def clamp(input: Operand, min: Operand | None = None, max: Operand | None = None
         raise ValueError("clamp: got no limits, expected min, max or both")
     x = input
     if min is not None:
-        x, min = pair("clamp", x, min)
+        x, min = _with_limit("clamp", x, min)
         x = where((x < min) | min.isnan(), min, x)
     if max is not None:
-        x, max = pair("clamp", x, max)
+        x, max = _with_limit("clamp", x, max)
         x = where((x > max) | max.isnan(), max, x)
     return read("clamp", x)
 
 
 def clamp_min(input: Operand, min: Operand) -> Tensor:
     """`clamp` from below."""
-    return clamp(*pair("clamp_min", input, min))
+    return clamp(*_with_limit("clamp_min", input, min))
 
 
 def clamp_max(input: Operand, max: Operand) -> Tensor:
     """`clamp` from above."""
-    x, max = pair("clamp_max", input, max)
+    x, max = _with_limit("clamp_max", input, max)
     return clamp(x, max=max)
 
 
@@ -200,6 +201,13 @@ def addcdiv(input: Operand, tensor1: Operand, tensor2: Operand, *, value: float 
 
 def _if_larger(grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return where(a < b, 0, where(a == b, grad / 2, grad))
+
+
+def _with_limit(op: str, input: Operand, limit: Operand) -> tuple[Tensor, Tensor]:
+    x, bound = pair(op, input, limit)
+    if isinstance(limit, NUMBERS):
+        check_fits(op, limit, x.dtype)
+    return x, bound
 
 
 def _divisible(op: str, x: Operand, other: Operand) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ import numpy as np
 from nnlite.core import dtypes
 from nnlite.core.device import Array, DeviceLike, array_module, is_array, move
 from nnlite.core.dtypes import DType
-from nnlite.ops.operands import Dims, Shape, TensorLike, is_tensor, read, sizes
+from nnlite.ops.operands import Dims, Shape, Size, TensorLike, is_tensor, read, sizes
 from nnlite.ops.recording import quiet, wrap
 
 if TYPE_CHECKING:
@@ -78,6 +78,9 @@ def _copied(op: str, data: Any, options: Options) -> Tensor:
     dtype = dtypes.checked(op, array.dtype)
     if dtype.kind == "f":
         dtype = np.result_type(*_float_dtypes(data) or [dtypes.get_default_dtype()])
+    if array.size and options.get("dtype") is not None:
+        for extreme in (array.min().item(), array.max().item()):
+            dtypes.check_fits(op, extreme, dtype_from(op, options, dtype))
     return finish(op, array, dtype, options)
 
 
@@ -135,6 +138,8 @@ def LongTensor(*data: Any) -> Tensor:
 
 
 def typed(data: tuple[Any, ...], dtype: DType) -> Tensor:
+    if len(data) == 1 and isinstance(data[0], Size):
+        return zeros(data[0], dtype=dtype)
     if all(isinstance(size, int | np.integer) for size in data):
         return zeros(data or 0, dtype=dtype)
     if len(data) > 1:

@@ -14,8 +14,7 @@ from nnlite.core import dtypes
 from nnlite.core.device import Array, move
 from nnlite.core.grad_mode import mode
 from nnlite.ops.indexing import parse_index
-from nnlite.ops.operands import NUMBERS, Operand, Shape, broadcast_shape, is_tensor, read
-from nnlite.ops.recording import quiet
+from nnlite.ops.operands import Operand, Shape, broadcast_shape, is_tensor, read_for
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -41,14 +40,12 @@ def _check_editable(op: str, x: Tensor, others: tuple[object, ...], instead: str
         raise RuntimeError(f"{op}: got an expanded or read-only tensor. Edit a clone() of it")
 
 
-@quiet
 def _store(op: str, x: Tensor, view: Array, index: Any, shape: Shape, value: Operand) -> Tensor:
-    source = np.asarray(value) if isinstance(value, NUMBERS) else read(op, value).array
+    source = read_for(op, value, x.dtype).array
     while source.ndim > len(shape) and source.shape[0] == 1:
         source = source[0, ...]
     if broadcast_shape(op, shape, source.shape) != shape:
         raise ValueError(f"{op}: got values of shape {source.shape}, expected {shape}")
-    source = source.astype(x.dtype, copy=False)
     view[index] = (
         source[()]
         if isinstance(source, np.ndarray) and source.ndim == 0
@@ -58,20 +55,24 @@ def _store(op: str, x: Tensor, view: Array, index: Any, shape: Shape, value: Ope
     return x
 
 
+def overwrite(op: str, x: Tensor, value: Operand) -> Tensor:
+    _check_editable(op, x, (value,), "To stay on the tape, make a new tensor.")
+    return _store(op, x, x.array, ..., x.shape, value)
+
+
 def copy_(x: Tensor, /, src: Operand, non_blocking: bool = False) -> Tensor:
     """Overwrite x with `src`, which may broadcast, and have another dtype or device."""
-    _check_editable("copy_", x, (src,), "Write `x = src.clone()` to stay on the tape.")
-    return _store("copy_", x, x.array, ..., x.shape, src)
+    return overwrite("copy_", x, src)
 
 
 def fill_(x: Tensor, /, value: Operand) -> Tensor:
     """Set every element to `value`."""
-    return copy_(x, value)
+    return overwrite("fill_", x, value)
 
 
 def zero_(x: Tensor, /) -> Tensor:
     """Set every element to 0."""
-    return copy_(x, 0)
+    return overwrite("zero_", x, 0)
 
 
 def setitem(x: Tensor, index: Any, value: Any) -> None:

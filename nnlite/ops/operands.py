@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, Union
@@ -25,6 +26,13 @@ Dims: TypeAlias = int | Sequence[int]
 NUMBERS = (int, float, np.number, np.bool_)
 
 
+class Size(tuple[int, ...]):
+    """A shape, as `x.size()` gives it. `Tensor(size)` has that shape; other tuples are data."""
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+
 def is_tensor(value: object, /) -> TypeGuard[Tensor]:
     """Whether `value` is a tensor."""
     return isinstance(value, _tensor.Tensor)
@@ -44,6 +52,14 @@ def read(op: str, x: object) -> Tensor:
     return wrap(
         array.copy() if isinstance(array, np.ndarray) and not array.flags.aligned else array
     )
+
+
+def read_for(op: str, x: object, dtype: DType) -> Tensor:
+    """`x` as a tensor of `dtype`. A number must fit in it."""
+    if isinstance(x, NUMBERS):
+        dtypes.check_fits(op, x, dtype)
+        x = np.asarray(x)
+    return cast(read(op, x), dtype)
 
 
 def floating(op: str, x: object) -> Tensor:

@@ -74,7 +74,7 @@ def _position(op: str, x: Tensor, dim: int | None, keepdim: bool, names: NumpyNa
 
 
 @overload
-def max(input: TensorLike, other: TensorLike | None = None) -> Tensor: ...
+def max(input: TensorLike, other: TensorLike | None = None, /) -> Tensor: ...
 @overload
 def max(
     input: TensorLike, dim: int = ..., keepdim: bool = False, **names: Unpack[NumpyNames]
@@ -87,7 +87,7 @@ def max(input: TensorLike, dim: Any = None, keepdim: bool = False, **names: Any)
 
 
 @overload
-def min(input: TensorLike, other: TensorLike | None = None) -> Tensor: ...
+def min(input: TensorLike, other: TensorLike | None = None, /) -> Tensor: ...
 @overload
 def min(
     input: TensorLike, dim: int = ..., keepdim: bool = False, **names: Unpack[NumpyNames]

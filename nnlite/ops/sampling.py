@@ -12,6 +12,7 @@ from nnlite.core.device import Array
 from nnlite.core.dtypes import DType
 from nnlite.core.random import Generator, default_generator, next_stream
 from nnlite.ops.creation import Options, dtype_from, finish, like, shape_from
+from nnlite.ops.in_place import overwrite
 from nnlite.ops.operands import Dims, Operand, TensorLike, broadcast_shape, floating, promoted
 from nnlite.ops.recording import quiet
 
@@ -84,7 +85,7 @@ def randn_like(
 def randint(
     low: int = 0,
     high: Any = None,
-    size: Dims | None = None,
+    size: Sequence[int] | None = None,
     *,
     generator: Generator | None = None,
     **options: Unpack[Options],
@@ -92,6 +93,8 @@ def randint(
     """Integers drawn uniformly from [low, high). `randint(high, size)` starts from 0."""
     if size is None:
         size, high = high, None
+    if not isinstance(size, Sequence):  # Or NumPy's randint(1, 10) would give ten zeros.
+        raise TypeError(f"randint: got size={size!r}, expected a shape such as (5,) or ()")
     if high is None:
         low, high = 0, low
     if low >= high:
@@ -177,7 +180,7 @@ def uniform_(
         raise ValueError(f"uniform_: got the limits {a} and {b}, expected the lower one first")
     _float_dtype("uniform_", {"dtype": x.dtype})
     draws = next_stream(generator).uniform(a, b, x.shape)
-    return x.copy_(draws if a == b else _kept_below(draws, b, x.dtype))
+    return overwrite("uniform_", x, draws if a == b else _kept_below(draws, b, x.dtype))
 
 
 def normal_(
@@ -187,9 +190,9 @@ def normal_(
     if std < 0:
         raise ValueError(f"normal_: got std={std}, expected at least 0")
     _float_dtype("normal_", {"dtype": x.dtype})
-    return x.copy_(np.asarray(next_stream(generator).normal(mean, std, x.shape)))
+    return overwrite("normal_", x, np.asarray(next_stream(generator).normal(mean, std, x.shape)))
 
 
 def bernoulli_(x: Tensor, /, p: float = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill x with 1 with probability p, and otherwise 0."""
-    return x.copy_(bernoulli(np.full(x.shape, float(p)), generator=generator))
+    return overwrite("bernoulli_", x, bernoulli(np.full(x.shape, float(p)), generator=generator))

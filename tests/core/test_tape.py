@@ -259,3 +259,30 @@ def test_grad_mode_belongs_to_its_thread():
         thread.start()
         thread.join()
     assert seen == [True]
+
+
+def test_a_gradient_that_a_hook_kept_is_not_added_to_later():
+    w, seen = nnlite.ones(2, requires_grad=True), []
+    w.register_hook(seen.append)
+    for _ in range(2):
+        (w * 2).sum().backward()
+    assert [grad.tolist() for grad in seen] == [[2, 2], [2, 2]] and w.grad.tolist() == [4, 4]
+
+
+def test_a_leaf_frozen_before_the_backward_pass_gets_no_gradient():
+    w = nnlite.ones(2, requires_grad=True)
+    y = (w * 2).sum()
+    w.requires_grad_(False)
+    y.backward()
+    assert w.grad is None
+
+
+@pytest.mark.parametrize("inputs", [[], [nnlite.ones(1)]])
+def test_backward_refuses_inputs_that_can_get_no_gradient(inputs):
+    with pytest.raises(RuntimeError, match="one or more inputs"):
+        (nnlite.ones(1, requires_grad=True) * 2).backward(inputs=inputs)
+
+
+@pytest.mark.parametrize("switch", [nnlite.no_grad, nnlite.inference_mode, nnlite.enable_grad])
+def test_a_switch_decorates_without_parentheses(switch):
+    assert switch(nnlite.is_grad_enabled)() is (switch is nnlite.enable_grad)

@@ -124,3 +124,15 @@ def test_a_generator_continues_from_its_two_integers():
     second = nnlite.rand(3, generator=generator)
     assert state == (5, 1) and not first.equal(second)
     assert nnlite.rand(3, generator=nnlite.Generator().set_state(state)).equal(second)
+
+
+def test_a_size_gives_a_shape_and_another_tuple_gives_data():
+    size = nnlite.ones(2, 3).size()
+    assert size == (2, 3) and size.numel() == 6 and nnlite.FloatTensor(size).shape == (2, 3)
+    assert nnlite.LongTensor((2, 3)).tolist() == [2, 3]
+
+
+def test_the_number_of_a_gpu_is_not_ignored():
+    for movable in (nnlite.ones(1), nn.Linear(1, 1)):
+        with pytest.raises(RuntimeError, match="got 'cuda:1'"):
+            movable.cuda(1)

@@ -270,3 +270,12 @@ def test_repr_shows_the_tree():
         "  (1): ReLU()",
         ")",
     ]
+
+
+def test_a_child_is_never_lost_silently():
+    model = nn.Sequential({"first": nn.Linear(1, 1)})
+    with pytest.raises(TypeError, match="first: got function, expected a Module"):
+        model.first = lambda x: x
+    with pytest.raises(TypeError, match="item assignment"):
+        model._modules["second"] = nn.ReLU()
+    assert len(model) == 1

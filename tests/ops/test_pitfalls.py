@@ -192,3 +192,42 @@ def test_same_padding_is_tensorflows(n, k, s, out, padding, tall):
     assert convolved.shape == pooled.shape == (1, 1, *laid(out))
     assert convolved.flatten().tolist() == pytest.approx(zeros @ taps)
     assert pooled.flatten().tolist() == lows.max(1).tolist()
+
+
+@pytest.mark.parametrize("number", [256, -math.inf, math.nan])
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda x, number: nnlite.tensor([0, number], dtype=x.dtype),
+        lambda x, number: x.fill_(number),
+        lambda x, number: x.__setitem__(0, number),
+        lambda x, number: x.masked_fill(x > 0, number),
+    ],
+)
+def test_a_number_that_does_not_fit_an_integer_dtype_is_refused(store, number):
+    x = nnlite.tensor([200], dtype=nnlite.uint8)
+    with pytest.raises(ValueError, match=f"got {number}, expected a number that fits in uint8"):
+        store(x, number)
+    assert x.tolist() == [200]
+
+
+@pytest.mark.parametrize("clamp", [lambda x: x.clamp(0, 256), lambda x: x.clamp_max(256)])
+def test_a_limit_does_not_wrap_around(clamp):
+    with pytest.raises(ValueError, match="got 256"):
+        clamp(nnlite.tensor([200], dtype=nnlite.uint8))
+
+
+@pytest.mark.parametrize("op", [nnlite.add, nnlite.sub])
+def test_a_fractional_alpha_brings_no_float64(op):
+    assert op(nnlite.arange(2), nnlite.arange(2), alpha=0.5).dtype == nnlite.float32
+
+
+def test_randint_does_not_take_numpys_upper_limit_for_a_size():
+    with pytest.raises(TypeError, match="randint: got size=10"):
+        nnlite.randint(1, 10)
+
+
+@pytest.mark.parametrize("name", ["zero_", "uniform_", "normal_", "bernoulli_"])
+def test_a_refused_edit_names_itself(name):
+    with pytest.raises(RuntimeError, match=f"^{name}: cannot edit"):
+        getattr(nnlite.ones(2, requires_grad=True), name)()
