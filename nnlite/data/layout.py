@@ -8,10 +8,19 @@ import itertools
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from nnlite.data.cells import PADDING, Row, folded, has_mark, is_missing, is_number, split_rows
+from nnlite.data.cells import (
+    PADDING,
+    Row,
+    folded,
+    has_mark,
+    is_missing,
+    is_number,
+    parse_number,
+    split_rows,
+)
 from nnlite.data.files import TextFile
 
 _DELIMITERS = "\t;,| "
@@ -159,9 +168,16 @@ class _Head:
                 f"the header, or a sample under the header on line {named[-2].line}",
                 f"If it is the header, pass skip_rows={row.line - 1}",
             )
-        if not header and (odd := [i for i in sorted(self.numeric) if is_number(row.cells[i])]):
+        odd = [i for i in sorted(self.numeric) if is_number(row.cells[i])]
+        odd += [i for i, texts in self._text_columns(self.body) if row.cells[i] in texts]
+        if odd and not header:
             raise self._two_ways(row, odd[0], "a column's name or a value")
         return row
+
+    def _text_columns(self, rows: list[Row]) -> Iterator[tuple[int, set[str]]]:
+        """Each column that does not hold numbers, with its distinct cells."""
+        for i in sorted(set(range(self.width)) - self.numeric):
+            yield i, {row.cells[i] for row in rows if self._fits(row)} - {""}
 
     def _check_no_header(self, header: bool | None) -> None:
         """Raise if the first sample, or the title above it, may well be a header."""
@@ -174,6 +190,11 @@ class _Head:
         fractions = any(map(has_mark, later))
         if len(columns) >= (3 if fractions else 8) and _count_up(first.cells[i] for i in columns):
             raise self._two_ways(first, columns[0], "a column's name or a value")
+        # Columns named by wavelength or year, beside a name that no later sample has as its label.
+        if len(self.body) > 20 and len(columns) > 1 and _in_order(first.cells[i] for i in columns):
+            for i, texts in self._text_columns(self.body[1:]):
+                if 0 < 4 * len(texts) < len(self.body) and first.cells[i] not in texts:
+                    raise self._two_ways(first, i, "a column's name or a value")
         if not self.above:
             return
         title = self.above[-1]
@@ -198,6 +219,11 @@ class _Head:
             f"{row.filled} names for rows of {self.width} cells. Name every column, and put quotes "
             f"around decimal commas; or, if the line is a title, pass skip_rows={row.last}"
         )
+
+
+def _in_order(cells: Iterable[str]) -> bool:
+    steps = [b - a for a, b in itertools.pairwise(parse_number(cell, None) for cell in cells)]
+    return all(step > 0 for step in steps) or all(step < 0 for step in steps)
 
 
 def _count_up(cells: Iterable[str]) -> bool:

@@ -58,7 +58,7 @@ def read_table(
     The features are `columns`, in that order, or else all but `label` and those to `ignore`.
     The options from `header` on are needed only when an error says that the file leaves one open.
     """
-    ignored = [ignore] if isinstance(ignore, str | int) else list(ignore)
+    ignored = [ignore] if isinstance(ignore, str | int | np.integer) else list(ignore)
     table = TableFile(
         path,
         [*([] if label is None else [label]), *ignored, *(columns or ())],

@@ -256,3 +256,17 @@ def test_limits_are_refused_before_allocation(read, line, limit, message):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**23
+
+
+def test_numbers_that_name_columns_are_no_sample_with_a_class_of_its_own(read):
+    text = "400,450.5,500,kind\n" + "1.5,0.5,3.5,a\n4,5,6.5,b\n" * 15
+    with pytest.raises(ValueError, match="line 1, column 4: 'kind' can be a column's name"):
+        read(text, -1)
+    assert read(text, -1, header=True).classes == read(text, "kind").classes == ["a", "b"]
+    assert len(read(text.replace("kind", "a"), -1).features) == 31
+
+
+@pytest.mark.parametrize("first", [",,cat", "1O,2O,cat"])
+def test_a_damaged_first_sample_is_not_taken_for_the_header(read, first):
+    with pytest.raises(ValueError, match="line 1, column 3: 'cat' can be a column's name"):
+        read(first + "\n3,4,dog\n5,6,cat\n", -1)
