@@ -122,7 +122,7 @@ def main(argv=None):
                 f"the .wl files in {folder} differ from those that this run began with"
             )
         known, test = (
-            read_sentences(common.find(folder, f"*{part}*.ctf")[0], lists, args.task)
+            read_sentences(common.find(folder, f"atis.{part}.ctf")[0], lists, args.task)
             for part in ("train", "test")
         )
     held_out = max(1, len(known) // 20)

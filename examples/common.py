@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import fnmatch
 import importlib.util
 import json
 import math
@@ -147,11 +148,10 @@ def reading(args, where):
 def find(folder, *patterns):
     """The files that match, plain or gzipped, in order. A file and its gzipped copy are one."""
     found = {}
-    for path in sorted(
-        x for name in patterns for end in ("", ".gz") for x in folder.glob(name + end)
-    ):
-        if path.is_file() and not path.name.startswith("."):
-            found.setdefault(path.name.removesuffix(".gz"), path)
+    for path in sorted(folder.glob("[!.]*")):
+        name = path.name.removesuffix(".gz")
+        if path.is_file() and any(fnmatch.fnmatch(name.lower(), x.lower()) for x in patterns):
+            found.setdefault(name, path)
     if not found:
         names = " or ".join(patterns)
         raise FileNotFoundError(f"{folder} is not a folder with a file named like {names}")

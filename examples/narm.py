@@ -67,7 +67,7 @@ def batch_loss(model, batch):
 def read_sessions(folder, part):
     """Each session's items, in the order of their clicks."""
     path, *others = common.find(folder, *(f"*{part}*.{end}" for end in ("txt", "tsv", "csv")))
-    if others and not path.name.removesuffix(".gz").endswith("_full.txt"):
+    if others and "_full." not in path.name:  # Beside that file, session-rec saves parts of it.
         raise ValueError(f"{folder} has {path.name} and {others[0].name}, expected one of them")
     table = data.read_table(path, columns=["SessionId", "ItemId", "Time"], dtype=nnlite.float64)
     if (names := table.features[:, :2]).max() >= 2**53:

@@ -57,6 +57,8 @@ def _questions(paragraph):
             continue
         question, answers = entry["question"], [answer["text"] for answer in entry["answers"]]
         start = entry["answers"][0]["answer_start"]
+        if not isinstance(start, int):
+            raise ValueError(f"for {question!r}, answer_start is {start!r}, expected an integer")
         end = start + len(answers[0])
         covered = [i for i, (left, right) in enumerate(places) if left < end and right > start]
         if context[start:end] != answers[0] or not covered:

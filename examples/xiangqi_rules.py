@@ -147,7 +147,7 @@ def _squares(move):
 
 
 _TOKEN = re.compile(
-    r"""(?P<tag>\[[^\n]*\])
+    r"""(?P<tag>\[\w+\ +".*?"\ *\])
     | (?P<comment>\{[^}]*\} | ;[^\n]* | \$\d+)
     | (?P<move>[a-i]\d-?[a-i]\d)[+#!?]*(?!\w)
     | (?P<result>1-0 | 0-1 | 1/2-1/2 | \*)

@@ -56,7 +56,7 @@ def test_the_original_resumes_and_has_cntks_settings():
 @pytest.mark.parametrize("kind", atis.KINDS)
 @pytest.mark.parametrize("task", ["slots", "intents"])
 def test_it_matches_torch(task, kind):
-    args = atis.parse(["--task", task, "--kind", kind, "--hidden", "12"])
+    args = atis.parse(["--task", task, "--kind", kind])
     batch = data.PadCollate((0, 0, -100))(atis.read_sentences("atis.test.ctf", LISTS, task)[:4])
     assert_matches_torch(atis, lambda script: script.build_model(args, LISTS), batch)
 

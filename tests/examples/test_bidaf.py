@@ -122,6 +122,7 @@ def test_an_answer_covers_whole_words():
     [
         ([{"answer_start": 0, "text": "cost"}], "has 'It c' at character 0"),
         ([{"text": "cost"}], "no entry 'answer_start'"),
+        ([{"answer_start": "3", "text": "cost"}], "answer_start is '3', expected an integer"),
         ([], "no question with an answer"),
     ],
 )

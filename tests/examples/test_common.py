@@ -54,6 +54,11 @@ def test_a_file_and_its_gzipped_copy_are_one():
     assert common.find(Path(), "*.txt") == [Path("other.txt.gz"), Path("target.txt")]
 
 
+def test_a_name_in_capitals_is_found_too():
+    Path("MORE.TXT").touch()
+    assert common.find(Path(), "*.txt") == [Path("MORE.TXT"), Path("target.txt")]
+
+
 def test_a_flag_wins_over_the_original_settings():
     settings = run(script, ".", "--original", "--lr", 0.2)["settings"]
     assert (settings["lr"], settings["batch_size"]) == (0.2, 7)

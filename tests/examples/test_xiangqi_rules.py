@@ -72,7 +72,7 @@ def test_each_move_is_seen_from_its_players_side():
 
 def test_comments_results_and_repeats_are_left_out():
     text = """[Event "1. a0a1 [rapid]"]\n1.H2-E2! {or a0a1,\nperhaps} 1... H9-G7 $1 ; a0a1\n1-0
-        [Event "?"] \n1. a3a4 * \n1. h2e2 h9g7"""
+        [Event "?"] 1. a3a4 {[%clk 0:01]} * \n1. h2e2 h9g7"""
     assert list(read(text)) == [("h2e2", "h9g7"), ("a3a4",)]
 
 
