@@ -24,7 +24,7 @@ LONGEST, TOP = 19, 20
 
 def parse(argv=None):
     parser = common.make_parser(
-        "narm", __doc__, data="a folder of click tables", steps=1200, batch_size=512, lr=6e-3
+        "narm", __doc__, data="a folder of click tables", steps=1000, batch_size=512, lr=6e-3
     )
     add = parser.add_argument
     add("--scale", type=common.amount, default=0.1, help="the σ of the first item vectors")
@@ -88,18 +88,6 @@ def prefixes(name, sessions, items):
     return clicks, np.array([session[cut] for session, cut in cuts])
 
 
-def batches(examples, size, shuffle=False):
-    """Most prefixes are short, so those of a similar length go together, with little padding."""
-    clicks, following = examples
-    lengths = (clicks != 0).sum(1)
-
-    def gather(rows):
-        return clicks[rows, : lengths[rows].max()], following[rows]
-
-    sampler = data.BucketBatchSampler(lengths, round(size * lengths.mean()), shuffle)
-    return data.DataLoader(range(len(clicks)), batch_sampler=sampler, collate_fn=gather)
-
-
 def what_follows(training, test):
     """The baseline: rank items by how often they followed the last click, then by popularity."""
 
@@ -147,9 +135,13 @@ def main(argv=None):
         metrics=[train.RecallAtK(TOP), train.MRRAtK(TOP)],
         **common.run_folder(args, items=items),
     )
-    common.fit(trainer, args, batches(training, args.batch_size, True), batches(validation, 512))
 
-    figures = trainer.evaluate(batches(test, 512))
+    def batches(examples, size=512, shuffle=False):
+        return data.DataLoader(data.TensorDataset(*examples), size, shuffle)
+
+    common.fit(trainer, args, batches(training, args.batch_size, True), batches(validation))
+
+    figures = trainer.evaluate(batches(test))
     common.report(
         args,
         trainer,
