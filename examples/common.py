@@ -211,7 +211,8 @@ def fit(trainer, args, batches, validation=None, *, best=False, **options):
                 trainer.load(args.out / LAST)
             trainer.user_data["settings"] = _settings(args)  # --steps may have grown.
         try:
-            with as_message(OSError, train.NonFiniteError):
+            # A run that resumes on data of another size raises a ValueError.
+            with as_message(OSError, train.NonFiniteError, *[ValueError] * args.resume):
                 trainer.fit(batches, validation, steps=args.steps, **options)
         except KeyboardInterrupt:
             print("To continue, add --resume", file=sys.stderr)

@@ -33,8 +33,8 @@ def parse(argv=None):
 class Policy(nn.Module):
     """p = block(x), and then five times p += block([p; x]). A block is two convolutions.
 
-    A convolution of [p; x] is the sum of one of p and one of x. Kept apart, they spare the
-    backward pass the gradient of x, which nothing needs.
+    A convolution of [p; x] is the sum of one of p and one of x. Kept apart, all six of x are one
+    wide convolution, and the backward pass is spared the gradient of x, which nothing needs.
     """
 
     def __init__(self, activation):
@@ -44,7 +44,7 @@ class Policy(nn.Module):
             layers = [nn.Conv2d(inputs, outputs, 3, padding=1, bias=bias) for _ in range(count)]
             return nn.ModuleList(layers)
 
-        self.of_boards = convolutions(BLOCKS, 6 * 16, 32)
+        self.of_boards = nn.Conv2d(96, BLOCKS * 32, 3, padding=1)
         self.of_scores = convolutions(BLOCKS - 1, 16, 32, bias=False)
         self.to_scores = convolutions(BLOCKS, 32, 16)
         self.inner = nn.Tanh() if activation == "tanh" else nn.ReLU()
@@ -52,8 +52,7 @@ class Policy(nn.Module):
 
     def forward(self, boards, legal):
         scores = 0
-        for i in range(BLOCKS):
-            hidden = self.of_boards[i](boards)
+        for i, hidden in enumerate(self.of_boards(boards).chunk(BLOCKS, 1)):
             if i > 0:
                 hidden = hidden + self.of_scores[i - 1](scores)
             scores = scores + self.outer(self.to_scores[i](self.inner(hidden)))
