@@ -7,11 +7,11 @@ demo: .venv/.with-nnlite
 	$(BIN)/nnlite train
 
 test: .venv/.with-test
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist worksteal
 
 # A hundred times the examples in every property test.
 test-deep: .venv/.with-test
-	NNLITE_TEST_DEPTH=100 $(BIN)/python -m pytest -n auto
+	NNLITE_TEST_DEPTH=100 $(BIN)/python -m pytest -n auto --dist worksteal
 
 lint: .venv/.with-lint
 	$(BIN)/ruff check .
