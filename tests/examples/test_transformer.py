@@ -34,8 +34,8 @@ def test_it_resumes_and_evaluates(monkeypatch):
 
 def test_the_characters_do_not_grow_on_resume():
     run(transformer, ".", *SMALL, "--steps", 1, "--write", 1)
-    Path("short.txt").write_text("x y z a b c\n" * 80)
-    assert "Resume with the same data" in refusal(transformer, "short.txt", "--resume")
+    Path("other").write_text("x y z a b c\n" * 80)
+    assert "Resume with the same data" in refusal(transformer, "other", "--resume")
     Path("play.txt.gz").write_bytes(gzip.compress(b"x y z a b c\n" * 200))
     run(transformer, ".", "--resume", "--steps", 2, "--write", 1)
     saved = train.read_checkpoint("run/last.safetensors")["user_data"]["vocabularies"]
