@@ -152,6 +152,7 @@ def prefetch_rows(m: Matrix, first: int, count: int) -> None:
     for i in range(first, min(first + count, m.rows)):
         for j in range(0, m.cols, CACHE_LINE):
             prefetch(m.data, i * m.row_stride + j)
+        prefetch(m.data, i * m.row_stride + m.cols - 1)  # an unaligned row ends in one more line
 
 
 @helper

@@ -64,7 +64,7 @@ def _tiles(
             if i < limit:
                 prefetch(upcoming.data, i * upcoming.row_stride + j)
                 j += CACHE_LINE
-                if j >= upcoming.cols:
+                if j > upcoming.cols:  # an unaligned row ends in one more line
                     i, j = i + 1, 0
             tile = add_outer(tile, left, a.row_stride, right, rows)
             left += a.col_stride
