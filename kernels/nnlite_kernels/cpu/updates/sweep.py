@@ -13,13 +13,16 @@ from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, gapless, laid_like
 from nnlite_kernels.cpu.runtime import (
     LANES,
+    PAGE,
     Flat,
     Floats,
     Vec,
     count_tasks,
     helper,
     kernel,
+    load,
     missing,
+    prefetch_to_write,
     span,
     store,
     stream,
@@ -41,7 +44,9 @@ class Place(NamedTuple):
 
 @helper
 def recall(state: Floats, place: Place) -> Vec:
-    return stream(state, place.at, place.lanes)
+    """Load a vector that will be stored again. Asking early to own its line saves a second trip."""
+    prefetch_to_write(state, place.at + PAGE // 2)
+    return load(state, place.at, place.lanes)
 
 
 @helper
@@ -91,10 +96,10 @@ def sweep(
             first, second, third = _at(state.first, n), _at(state.second, n), _at(state.third, n)
             start, stop = span(task, n_tasks, params[n].size, LANES)
             for i in range(start, stop, LANES):
-                weights, gradient = stream(param, i, stop - i), sign * stream(grad, i, stop - i)
+                place = Place(first, second, third, i, stop - i)
+                weights, gradient = recall(param, place), sign * stream(grad, i, stop - i)
                 if decay:
                     gradient += decay * weights
-                place = Place(first, second, third, i, stop - i)
                 store(param, i, rule(weights, gradient, place, own), stop - i)
 
     names = (*pieces, "", "")[:3]
