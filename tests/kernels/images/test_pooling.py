@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import nnlite
 import nnlite.nn.functional as F
 from nnlite.ops import pooling
+from nnlite_kernels.cpu.images import OPS
 from tests.kernels.harness import arrays, compare, kernels_on, lay_out, task_counts
 from tests.kernels.images.layers import channel_counts, examples, pairs
 
@@ -58,3 +59,13 @@ def test_the_first_of_equal_cells_wins(cells, largest, winner):
     assert "unpool" in launched
     np.testing.assert_equal(y.item(), largest)
     assert x.grad.flatten().tolist() == np.eye(4)[winner].tolist()
+
+
+def test_sums_can_be_scaled_on_the_way():
+    options = {"kernel": (2, 2), "stride": (2, 2), "padding": ((0, 0), (0, 0))}
+    x = np.arange(4, dtype="f4").reshape(1, 1, 2, 2)
+    with kernels_on():
+        y, backward = OPS["sum_pool2d"](x, scale=0.25, **options)
+        [grad] = backward([True], y)
+    assert y.item() == 1.5
+    assert grad.ravel().tolist() == [0.375] * 4

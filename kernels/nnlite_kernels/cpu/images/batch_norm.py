@@ -50,7 +50,8 @@ class _Layer(NamedTuple):
     """A channel's mean is its centre plus its `offset`, which keeps what a float32 would lose."""
 
     channels: int
-    pixels: int
+    #: One over the number of pixels.
+    share: float
     eps: float
     weight: Floats
     offset: Floats
@@ -133,7 +134,7 @@ def _statistics(
 ) -> None:
     for c in range(layer.channels):
         plain, square = _totals(sums, c)
-        offset, square = plain / layer.pixels, square / layer.pixels
+        offset, square = plain * layer.share, square * layer.share
         if offset * offset > 0.8 * square:
             cancelled[0] = 1
         centre = layer.terms.data[c]
@@ -158,9 +159,9 @@ def _backward_terms(
         (inverse, scale), (plain, weighted) = _factors(layer, c), _totals(sums, c)
         moment = (weighted - layer.offset[c] * plain) * inverse
         for_weight[c], for_bias[c] = moment, plain
-        slope = -moment * inverse * scale / layer.pixels
+        slope = -moment * inverse * scale * layer.share
         _set_term(layer, SCALE, c, slope)
-        _set_term(layer, SHIFT, c, -plain * scale / layer.pixels - layer.offset[c] * slope)
+        _set_term(layer, SHIFT, c, -plain * scale * layer.share - layer.offset[c] * slope)
         _set_term(layer, FACTOR, c, scale)
 
 
@@ -178,7 +179,7 @@ class _Passes:
         offset = zeros((self.channels,))
         self.layer = (
             self.channels,
-            pixels,
+            1 / pixels,
             eps,
             _vector(weight),
             offset,
