@@ -60,6 +60,8 @@ def _scan(
     states = [(hidden, h)] if c is None or memory is None else [(hidden, h), (memory, c)]
     for history, start in states:
         history[first] = start
+    if c is None and memory is not None:
+        memory[first].fill(0)  # A GRU has no use for it, but it is copied across padding.
 
     saved, shares, y = product(x, w_ih.T), empty(batch, gates), empty(steps, batch, size)
     grid, biases = grids.tiles(batch, size), (dense_or_none(b_ih), dense_or_none(b_hh))
