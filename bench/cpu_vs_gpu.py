@@ -98,6 +98,7 @@ def measure(name: str, batch: int, engines: list[str], seconds: float) -> Row:
         engine = ENGINES[label]
         lib = importlib.import_module(engine.library)
         were_enabled, settings.enabled = settings.enabled, engine.kernels
+        time.sleep(0.05)  # Lets the last engine's threads stop spinning.
         try:
             job = make_job(name, batch, lib, engine.device)
             found = [x.detach().cpu().numpy() for x in job.results()]
@@ -120,19 +121,23 @@ def measure(name: str, batch: int, engines: list[str], seconds: float) -> Row:
 def sweep(name: str, engines: list[str], options: argparse.Namespace) -> dict[int, Row]:
     """An engine drops out at the batch size where a call would outlast the limit."""
     rows: dict[int, Row] = {}
-    per_sample: dict[str, float] = {}
-    for batch in sorted(options.batches):
+    for batch in sorted(set(options.batches)):
         if batch * sample_size(name) > MOST_INPUTS:
             break
-        slow = [
-            e
-            for e, ms in per_sample.items()
-            if ENGINES[e].device == "cpu" and ms * batch > 1e3 * options.limit
-        ]
+        on_cpu = (e for e in engines if ENGINES[e].device == "cpu")
+        slow = [e for e in on_cpu if forecast(rows, e, batch) > 1e3 * options.limit]
         row = measure(name, batch, [e for e in engines if e not in slow], options.seconds)
-        per_sample |= {e: ms / batch for e, ms in row.items() if isinstance(ms, float)}
         rows[batch] = row | dict.fromkeys(slow, TOO_SLOW)
     return rows
+
+
+def forecast(rows: dict[int, Row], engine: str, batch: int) -> float:
+    """The engine's milliseconds at this size, on the line through its last two times."""
+    known = [(n, ms) for n, row in rows.items() if isinstance(ms := row[engine], float)]
+    if len(known) < 2:
+        return known[0][1] if known else 0
+    (small, before), (large, after) = known[-2:]
+    return after + max(after - before, 0) * (batch - large) / (large - small)
 
 
 def overtaking(rows: dict[int, Row]) -> int | None:

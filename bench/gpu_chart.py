@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 STYLES = {
     "NumPy": {"color": "#0072b2", "linestyle": ":"},
@@ -37,6 +38,9 @@ def draw(report: dict[str, Any], path: Path) -> None:
         axes.set_title(f"{name}: GPU ahead from {first}" if first else name, fontsize=10)
         axes.set_xticks(batches, map(str, batches))
         axes.set_xticks([], minor=True)
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.set_yticks([], minor=True)
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(STYLES))
     figure.savefig(path, dpi=100)

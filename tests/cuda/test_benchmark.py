@@ -61,6 +61,11 @@ def test_the_gpu_overtakes_where_it_stays_ahead(bench, gpu, first):
     assert bench.overtaking(rows) == first
 
 
+def test_the_forecast_allows_for_a_fixed_cost(bench):
+    rows = {1: {"NumPy": 101.0}, 8: {"NumPy": 108.0}, 64: {"NumPy": "too slow"}}
+    assert bench.forecast(rows, "NumPy", 512) == 612
+
+
 def test_with_no_gpu_the_benchmark_says_why(tmp_path):
     arguments = "op:relu", "--batches", 2, "--seconds", 0.001, "--out", tmp_path
     code, output = machine.python(BENCH / "cpu_vs_gpu.py", *arguments, CUDA_VISIBLE_DEVICES="-1")
