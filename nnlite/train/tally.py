@@ -13,6 +13,7 @@ _RESERVED = (*PLACE, "loss", "lr", "grad_norm", "seconds_per_sample")
 
 def named_metrics(metrics: Iterable[Any] | Mapping[str, Any]) -> dict[str, Metric]:
     """Each metric under the name of its column."""
+    metrics = [metrics] if callable(metrics) else metrics
     given = metrics.items() if isinstance(metrics, Mapping) else ((None, m) for m in metrics)
     named: dict[str, Metric] = {}
     for name, item in given:

@@ -230,7 +230,12 @@ class Trainer:
         params = optimizer._all_params()
         optimizer.zero_grad()
         loss, weight, samples = self._team._find_gradients(self, group, tally)
-        norm = get_total_norm(_gradients(params))
+        if not (grads := _gradients(params)) and progress.step == 0:
+            raise ValueError(
+                "Trainer: none of the optimizer's parameters got a gradient. "
+                "Make it from this model's parameters()"
+            )
+        norm = get_total_norm(grads)
         finite.check_step(progress.step + 1, loss, norm.array)
         self._clipping.apply(params, norm)
         self._emit("on_gradients")

@@ -281,3 +281,19 @@ def test_fit_runs_off_the_main_thread_and_can_be_stopped_from_it(tmp_path):
     thread.join()
     saved = train.read_checkpoint(tmp_path / "last.safetensors")
     assert saved["progress"]["step"] == trainer.progress.step > 0
+
+
+def test_a_best_checkpoint_outlives_the_loss_of_the_last(tmp_path):
+    trainer, batches, _ = build(tmp_path)
+    trainer.fit(batches, epochs=1)
+    (tmp_path / "last.safetensors").unlink()
+    before = contents(tmp_path)
+    with pytest.raises(FileExistsError, match="would overwrite its best"):
+        build(tmp_path)[0].fit(batches, epochs=1, resume=True)
+    assert contents(tmp_path) == before
+
+
+def test_resume_takes_a_folder_or_none(tmp_path):
+    trainer, batches, _ = build(tmp_path)
+    trainer.fit(batches, epochs=1, resume=None)
+    assert build(tmp_path)[0].fit(batches, epochs=0, resume=tmp_path)["step"] == 4

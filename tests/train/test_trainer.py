@@ -429,3 +429,14 @@ def test_misuse_is_explained(options, call, message):
     trainer, data, _ = build(**options)
     with pytest.raises((ValueError, TypeError), match=message):
         call(trainer, data)
+
+
+def test_an_optimizer_of_another_model_is_refused():
+    stale = optim.SGD(nn.Linear(1, 1).parameters())
+    trainer = train.Trainer(nn.Linear(1, 1), nn.MSELoss(), stale)
+    with pytest.raises(ValueError, match="none of the optimizer's parameters got a gradient"):
+        trainer.step([nnlite.ones(2, 1), nnlite.ones(2, 1)])
+
+
+def test_one_metric_needs_no_list():
+    assert list(train.Trainer(nn.Identity(), metrics=train.Accuracy()).metrics) == ["accuracy"]

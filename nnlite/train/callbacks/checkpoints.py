@@ -23,8 +23,17 @@ def starting_point(out: Path | None, resume: bool | PathLike, source: Path | Non
     if resume is True:
         if out is None:
             raise ValueError("fit: got resume=True, but the Trainer has no out folder to look in")
-        return out / LAST if (out / LAST).exists() else None
-    path = None if resume is False else Path(resume)
+        if (out / LAST).exists():
+            return out / LAST
+        if (out / BEST).exists():
+            raise FileExistsError(
+                f"fit: {out} has no {LAST}, and a fresh start would overwrite its {BEST}. "
+                "Pass that file as resume, or choose another folder"
+            )
+        return None
+    path = Path(resume) if resume else None
+    if path is not None and path.is_dir():
+        path /= LAST
     source = path or source
     if out is None or (source is not None and source.parent.resolve() == out.resolve()):
         return path
