@@ -7,40 +7,27 @@ format version and a checksum. Other programs ignore that entry, so they can ope
 from __future__ import annotations
 
 import contextlib
-import errno
 import json
 import math
 import os
-import stat
-import sys
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import IO, Any, TypeAlias
 
 import numpy as np
 
 from nnlite.core.device import Array, DeviceLike, is_array
+from nnlite.core.files import PathLike, atomic_write, recognise
 from nnlite.core.tensor import Tensor
 from nnlite.ops.operands import read
 
 __all__ = ["atomic_write", "load", "save"]
 
-PathLike: TypeAlias = str | os.PathLike[str]
 MapLocation: TypeAlias = DeviceLike | Mapping[str, str] | Callable[[Tensor, str], Tensor] | None
 
 FORMAT_VERSION = 1
 _LONGEST_HEADER = 100_000_000  # safetensors reads no more.
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
-_SIGNATURES = {
-    (b"pk\x03\x04",): "a zip archive",
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle",
-    (b"<!doctype", b"<html", b"<?xml", b"<head", b"<body"): "a web page",
-    (b"version https://git-lfs",): "a Git LFS pointer",
-    (b"\x93numpy",): "a .npy array",
-    (b"\xd0\xcf\x11\xe0",): "an Office document",
-    (b"\xfd7zxz", b"bzh91ay", b"\x28\xb5\x2f\xfd"): "an xz, bzip2 or Zstandard archive",
-    (b"%pdf-",): "a PDF document",
-}
 
 
 def save(obj: Any, f: PathLike | IO[bytes]) -> None:
@@ -230,79 +217,3 @@ def _array(name: str, dtype: str, shape: list[int], data: bytearray) -> Array:
     if dtype[0] not in "FIU" or not dtype[1:].isdecimal() or int(dtype[1:]) < 8:
         raise ValueError(f"{name} has dtype {dtype}, expected booleans, integers or floats")
     return np.frombuffer(data, f"<{dtype[0].lower()}{int(dtype[1:]) // 8}").reshape(shape)
-
-
-def recognise(content: bytes) -> str | None:
-    """What a file is, if its first bytes show one of the kinds that people pass by mistake."""
-    if not content:
-        return "empty"
-    if content[4:9] == b"\0\0\0\0{":  # Its length may spell any signature.
-        return None
-    head = content[:512].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    return next((kind for starts, kind in _SIGNATURES.items() if head.startswith(starts)), None)
-
-
-@contextlib.contextmanager
-def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
-    """A binary file that replaces `path` only once all of it is on disk.
-
-    The bytes go to a hidden draft beside `path`. It has a fixed name, so the next write reuses
-    what a killed one left, and a lock, so two writers take turns.
-    """
-    try:
-        if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device stays one.
-            with open(path, "wb") as file:
-                yield file
-        else:
-            yield from _replace(os.path.realpath(path))
-    except OSError as error:
-        if error.errno is None:
-            raise
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
-
-
-def _replace(target: str) -> Iterator[IO[bytes]]:
-    folder, name = os.path.split(target)
-    draft = os.path.join(folder, f".{name}.partial")
-    replacing = os.path.exists(target)
-    if replacing and not os.access(target, os.W_OK):
-        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-    with _open_alone(draft) as file:
-        try:
-            if replacing:
-                with contextlib.suppress(OSError):  # Not every file system has permissions.
-                    os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-            if sys.platform == "win32":
-                file.close()  # Windows renames no open file.
-            os.replace(draft, target)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                os.unlink(draft)
-            raise
-    with contextlib.suppress(OSError):  # Nor can every one sync a folder.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _open_alone(path: str) -> IO[bytes]:
-    """`path`, emptied and locked against other writers until it is closed."""
-    if sys.platform == "win32":
-        return open(path, "wb")
-    import fcntl
-
-    while True:
-        file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666), "wb")
-        with contextlib.suppress(OSError):  # Some network file systems have no locks.
-            fcntl.flock(file, fcntl.LOCK_EX)
-        # The writer before us may have renamed this very file while we waited.
-        with contextlib.suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
-                file.truncate()
-                return file
-        file.close()

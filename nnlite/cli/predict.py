@@ -17,9 +17,9 @@ from nnlite.cli.messages import say
 from nnlite.cli.preparation import Preparation
 from nnlite.cli.samples import read_inputs
 from nnlite.cli.train import TEST_BATCH
+from nnlite.core.files import atomic_write
 from nnlite.data import DataLoader
 from nnlite.data.cells import is_number
-from nnlite.serialization import atomic_write
 from nnlite.train import Trainer
 from nnlite.train.callbacks.checkpoints import LAST
 

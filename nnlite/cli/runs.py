@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nnlite.cli.messages import flag
-from nnlite.serialization import atomic_write
+from nnlite.core.files import atomic_write
 from nnlite.train import read_checkpoint
 from nnlite.train.callbacks.checkpoints import BEST, LAST
 from nnlite.train.callbacks.csv_logs import FILES

@@ -13,10 +13,10 @@ from nnlite.cli import columns
 from nnlite.cli.columns import Columns
 from nnlite.cli.messages import flag
 from nnlite.core.device import Array
+from nnlite.core.files import recognise
 from nnlite.data import idx, named
 from nnlite.data.files import open_bytes
 from nnlite.data.labels import Task
-from nnlite.serialization import recognise
 
 #: The usual names of an .npz file's inputs and labels, in lower case.
 _PAIRS = [("x", "y"), ("images", "labels"), ("features", "labels"), ("data", "target")]

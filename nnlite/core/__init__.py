@@ -1,1 +1,1 @@
-"""The tensor, the tape, and what both rest on: devices, dtypes, seeds and the kernel seam."""
+"""The tensor, the tape, and what both rest on: devices, dtypes, seeds, files, the kernel seam."""

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, cast
 
-from nnlite.serialization import PathLike, recognise
+from nnlite.core.files import PathLike, recognise
 
 #: The default limit on a file once it is unpacked, and on the arrays read from it.
 MAX_BYTES = 4 * 2**30

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nnlite.core.device import Array
+from nnlite.core.files import PathLike
 from nnlite.data.files import BLOCK, MAX_BYTES, check_size, measure, open_bytes
-from nnlite.serialization import PathLike
 
 _DTYPES = {8: ">u1", 9: ">i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _SPLITS = {"train": "train", "test": "t10k|test"}

@@ -7,9 +7,9 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nnlite.core.files import PathLike
 from nnlite.data.files import BLOCK, open_bytes
 from nnlite.data.idx import ImageSets, read_idx, read_idx_folder
-from nnlite.serialization import PathLike
 
 SAMPLE = "fashion-mnist-sample"
 SAMPLE_FOLDER = Path(__file__).with_name("fashion_mnist_sample")

@@ -11,8 +11,8 @@ from typing import IO
 from numpy.lib import format as npy
 
 from nnlite.core.device import Array
+from nnlite.core.files import PathLike, recognise
 from nnlite.data.files import MAX_BYTES, check_size, measure
-from nnlite.serialization import PathLike, recognise
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, SyntaxError, tokenize.TokenError)
 

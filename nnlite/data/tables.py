@@ -11,13 +11,13 @@ import numpy as np
 
 from nnlite.core import dtypes
 from nnlite.core.device import Array
+from nnlite.core.files import PathLike
 from nnlite.data.cells import Cell, CellError, folded
 from nnlite.data.files import MAX_BYTES, TextFile, check_size
 from nnlite.data.labels import LabelColumn, Task
 from nnlite.data.layout import find_layout
 from nnlite.data.rows import RowParser
 from nnlite.data.samplers import require_count
-from nnlite.serialization import PathLike
 
 #: A column's name, or its position: 0 is the first and -1 the last.
 Column: TypeAlias = str | int

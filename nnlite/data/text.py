@@ -1,7 +1,7 @@
 """Plain text, for formats that have no reader of their own."""
 
+from nnlite.core.files import PathLike
 from nnlite.data.files import MAX_BYTES, TextFile
-from nnlite.serialization import PathLike
 
 
 def read_text(path: PathLike, *, encoding: str | None = None, max_bytes: int = MAX_BYTES) -> str:

@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from nnlite.core.device import Array
+from nnlite.core.files import PathLike
 from nnlite.core.random import Generator, next_stream
 from nnlite.data.cells import is_number, parse_number
 from nnlite.data.files import MAX_BYTES, TextFile, check_size
-from nnlite.serialization import PathLike
 
 _Line = tuple[int, list[str]]
 

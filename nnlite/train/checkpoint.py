@@ -8,8 +8,9 @@ import copy
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from nnlite.core.files import PathLike
 from nnlite.nn.module import Module
-from nnlite.serialization import PathLike, load
+from nnlite.serialization import load
 from nnlite.train.random_state import RandomState
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnlite.core.device import Array, check_range
+from nnlite.core.files import PathLike, atomic_write
 from nnlite.ops.creation import as_tensor
 from nnlite.ops.operands import integers
-from nnlite.serialization import PathLike, atomic_write
 from nnlite.train.callbacks.csv_logs import FILES, read_table
 from nnlite.train.progress import PLACE, Row
 

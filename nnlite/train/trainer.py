@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nnlite import serialization
+from nnlite.core.files import PathLike
 from nnlite.core.grad_mode import enable_grad
 from nnlite.core.tensor import Tensor
 from nnlite.data.samplers import require_count
@@ -15,7 +16,6 @@ from nnlite.nn.module import Module
 from nnlite.nn.utils.clip_grad import get_total_norm
 from nnlite.optim.lr_scheduler import LRScheduler
 from nnlite.optim.optimizer import Optimizer
-from nnlite.serialization import PathLike
 from nnlite.train import checkpoint, finite, inference, signals
 from nnlite.train.batches import batch_size, beside
 from nnlite.train.callbacks.base import Callback, hooks_of

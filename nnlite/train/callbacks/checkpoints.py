@@ -7,7 +7,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nnlite.serialization import PathLike, save
+from nnlite.core.files import PathLike
+from nnlite.serialization import save
 from nnlite.train.callbacks.base import Callback
 from nnlite.train.callbacks.csv_logs import has_steps
 from nnlite.train.progress import Alarm, Every

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnlite.serialization import atomic_write
+from nnlite.core.files import atomic_write
 from nnlite.train import step_log
 from nnlite.train.callbacks.base import Callback
 from nnlite.train.description import describe

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnlite.serialization import PathLike
+from nnlite.core.files import PathLike
 from nnlite.train.callbacks.base import Callback
 from nnlite.train.description import describe
 from nnlite.train.progress import PLACE, Row
