@@ -18,13 +18,13 @@ from nnlite.autograd import Function
 from nnlite.core import seam, tape
 from nnlite.core.tensor import Tensor
 from nnlite.nn.module import Module
-from nnlite.ops import in_place, operands, recording
+from nnlite.ops import fusion, in_place, operands, recording
 from nnlite.optim.optimizer import Optimizer
 
 #: The wrapper that every fused op shares.
-FUSED = recording.fused(lambda: None).__code__
+FUSED = fusion.fused(lambda: None).__code__
 _EDIT = in_place.edit(operands.cast).__code__
-_PLUMBING = {recording.__name__, operands.__name__}
+_PLUMBING = {fusion.__name__, recording.__name__, operands.__name__}
 _SEAM = {seam.run_op.__code__, seam.run_update.__code__}
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from nnlite.core.dtypes import DType
 from nnlite.ops.arithmetic import where
+from nnlite.ops.fusion import fused
 from nnlite.ops.operands import Operand, TensorLike, axis, floating, read
-from nnlite.ops.recording import fused, quiet, record
+from nnlite.ops.recording import quiet, record
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor

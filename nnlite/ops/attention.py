@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from nnlite.core.random import next_key
 from nnlite.ops.arithmetic import where
 from nnlite.ops.dropout import _dropout, check_probability
+from nnlite.ops.fusion import fused
 from nnlite.ops.operands import Shape, TensorLike, alike, broadcast_shape, colocated, read
-from nnlite.ops.recording import fused, wrap
+from nnlite.ops.recording import wrap
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from nnlite.ops.fusion import fused
 from nnlite.ops.operands import TensorLike, alike
-from nnlite.ops.recording import fused
 from nnlite.ops.windows import (
     Padding,
     Pair,

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from nnlite.core.device import check_range
 from nnlite.ops.arithmetic import where
+from nnlite.ops.fusion import fused
 from nnlite.ops.indexing import take_along
 from nnlite.ops.losses import check_reduction, matched, reduce, times_log
 from nnlite.ops.operands import TensorLike, alike, colocated, integers, is_tensor, read
-from nnlite.ops.recording import fused, wrap
+from nnlite.ops.recording import wrap
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor

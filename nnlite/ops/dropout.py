@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnlite.core.random import next_key, random_bits
+from nnlite.ops.fusion import fused
 from nnlite.ops.operands import TensorLike, floating, read
-from nnlite.ops.recording import fused, wrap
+from nnlite.ops.recording import wrap
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from nnlite.core.device import check_range
 from nnlite.ops.arithmetic import where
+from nnlite.ops.fusion import fused
 from nnlite.ops.indexing import _take
 from nnlite.ops.operands import TensorLike, alike, colocated, integers, is_tensor
-from nnlite.ops.recording import fused
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor

@@ -10,8 +10,9 @@ import numpy as np
 from nnlite.core.device import check_range
 from nnlite.ops.activations import logsigmoid
 from nnlite.ops.arithmetic import sub, where
+from nnlite.ops.fusion import fused
 from nnlite.ops.operands import TensorLike, colocated, is_tensor, promoted
-from nnlite.ops.recording import fused, record
+from nnlite.ops.recording import record
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from nnlite.core import seam
 from nnlite.core.grad_mode import is_grad_enabled
 from nnlite.ops.arithmetic import div
+from nnlite.ops.fusion import fused
 from nnlite.ops.operands import Dims, Shape, TensorLike, alike, axes, floating, is_tensor, sizes
-from nnlite.ops.recording import fused, quiet, wrap
+from nnlite.ops.recording import quiet, wrap
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nnlite.ops.fusion import fused
 from nnlite.ops.indexing import take_along
 from nnlite.ops.joining import stack
 from nnlite.ops.operands import Shape, TensorLike, alike
-from nnlite.ops.recording import fused
 from nnlite.ops.windows import (
     Padding,
     Pair,

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from nnlite.ops.fusion import fused
 from nnlite.ops.operands import TensorLike, alike, promoted
-from nnlite.ops.recording import fused, quiet, record
+from nnlite.ops.recording import quiet, record
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from nnlite.core.device import check_range
 from nnlite.ops.arithmetic import where
 from nnlite.ops.creation import as_tensor
+from nnlite.ops.fusion import fused
 from nnlite.ops.joining import stack
 from nnlite.ops.operands import TensorLike, alike, integers
 from nnlite.ops.products import linear
-from nnlite.ops.recording import fused, wrap
+from nnlite.ops.recording import wrap
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nnlite.ops.fusion import fused
 from nnlite.ops.operands import Dims, TensorLike, axes, axis, broadcast_shape, read, sizes
-from nnlite.ops.recording import fused, record
+from nnlite.ops.recording import record
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor

@@ -11,9 +11,9 @@ from nnlite.core.device import move
 from nnlite.core.grad_mode import no_grad
 from nnlite.core.tensor import Tensor
 from nnlite.ops.creation import zeros
+from nnlite.ops.fusion import fused
 from nnlite.ops.joining import stack
 from nnlite.ops.operands import floating
-from nnlite.ops.recording import fused
 
 Tensors: TypeAlias = Tensor | Iterable[Tensor]
 
