@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -93,8 +94,8 @@ def max_pool1d(
 
 
 @fused
-def _sum_pool2d(x: Tensor, *, kernel: Pair, stride: Pair, padding: Padding) -> Tensor:
-    return windows(pad_images(x, padding), kernel, stride, (1, 1)).sum((2, 3))
+def _avg_pool2d(x: Tensor, *, kernel: Pair, stride: Pair, padding: Padding, divisor: int) -> Tensor:
+    return windows(pad_images(x, padding), kernel, stride, (1, 1)).sum((2, 3)) / divisor
 
 
 def avg_pool2d(
@@ -116,14 +117,13 @@ def avg_pool2d(
     kernel, stride, asked, border = _geometry(
         "avg_pool2d", x.shape[2:], kernel_size, stride, padding, (1, 1), ceil_mode
     )
-    sums = _sum_pool2d(x, kernel=kernel, stride=stride, padding=border)
-    if divisor_override is not None:
-        return sums / divisor_override
-    if border == (asked if count_include_pad else ((0, 0), (0, 0))):
-        return sums / math.prod(kernel)
+    pool = functools.partial(_avg_pool2d, kernel=kernel, stride=stride)
+    if divisor_override or border == (asked if count_include_pad else ((0, 0), (0, 0))):
+        return pool(x, padding=border, divisor=divisor_override or math.prod(kernel))
+    # Windows at the edge count fewer cells. Pooling an image of ones finds how many.
     counted = pad_images(x.new_ones(1, 1, *x.shape[2:]), asked, fill=count_include_pad)
     overhang = ((0, border[0][1] - asked[0][1]), (0, border[1][1] - asked[1][1]))
-    return sums / _sum_pool2d(counted, kernel=kernel, stride=stride, padding=overhang)
+    return pool(x, padding=border, divisor=1) / pool(counted, padding=overhang, divisor=1)
 
 
 def adaptive_avg_pool2d(input: TensorLike, output_size: int | Sequence[int | None]) -> Tensor:

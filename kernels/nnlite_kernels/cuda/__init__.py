@@ -44,6 +44,7 @@ def _for_float32(op: Op) -> Op:
 
 _OPS: dict[str, Op] = {
     "attention": attention.attention,
+    "avg_pool2d": pooling.avg_pool2d,
     "batch_norm": normalization.batch_norm,
     "batch_norm_eval": normalization.batch_norm_eval,
     "contiguous": layout.contiguous,
@@ -63,7 +64,6 @@ _OPS: dict[str, Op] = {
     "norms": clipping.norms,
     "rnn": recurrent.rnn,
     "softmax": softmax.softmax,
-    "sum_pool2d": pooling.sum_pool2d,
     **activations.OPS,
 }
 OPS = {name: _for_float32(op) for name, op in _OPS.items()}

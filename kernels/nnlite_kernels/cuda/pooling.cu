@@ -26,12 +26,12 @@ KERNEL max_forward(Geometry geometry, const Pack* __restrict__ x, Pack* __restri
 }
 
 KERNEL sum_forward(Geometry geometry, const Pack* __restrict__ x, Pack* __restrict__ y,
-                   i64 windows, i64 columns) {
+                   i64 windows, i64 columns, float scale) {
   for (i64 window : grid_y(windows)) {
     for (i64 column : grid_x(columns)) {
       Pack sum = filled(0);
       geometry.for_pixels_in(window, [&](i64 pixel, int) { sum += x[pixel * columns + column]; });
-      y[window * columns + column] = sum;
+      y[window * columns + column] = sum * scale;
     }
   }
 }
@@ -39,7 +39,7 @@ KERNEL sum_forward(Geometry geometry, const Pack* __restrict__ x, Pack* __restri
 // A pixel collects from the windows that it won. With no winners, it collects from all.
 KERNEL backward(Geometry geometry, const Pack* __restrict__ dy,
                 const ShortPack* __restrict__ winners, Pack* __restrict__ dx, i64 pixels,
-                i64 columns) {
+                i64 columns, float scale) {
   for (i64 pixel : grid_y(pixels)) {
     for (i64 column : grid_x(columns)) {
       Pack sum = filled(0);
@@ -52,7 +52,7 @@ KERNEL backward(Geometry geometry, const Pack* __restrict__ dy,
         }
         sum += g;
       });
-      dx[pixel * columns + column] = sum;
+      dx[pixel * columns + column] = sum * scale;
     }
   }
 }

@@ -1,4 +1,4 @@
-"""Max and sum pooling of channels-last images."""
+"""Max and average pooling of channels-last images."""
 
 from collections.abc import Sequence
 
@@ -20,11 +20,13 @@ def max_pool2d(
     return _pool(x, geometry, largest=True) if geometry.taps < 2**16 else None
 
 
-def sum_pool2d(x: Array, *, kernel: Pair, stride: Pair, padding: Padding) -> Result | None:
-    return _pool(x, slide(x.shape, kernel, stride, padding, (1, 1)), largest=False)
+def avg_pool2d(
+    x: Array, *, kernel: Pair, stride: Pair, padding: Padding, divisor: int
+) -> Result | None:
+    return _pool(x, slide(x.shape, kernel, stride, padding, (1, 1)), False, 1 / divisor)
 
 
-def _pool(x: Array, geometry: Geometry, largest: bool) -> Result | None:
+def _pool(x: Array, geometry: Geometry, largest: bool, scale: float = 1) -> Result | None:
     if not geometry.fits_32_bits:
         return None
     channels, fields = x.shape[1], geometry.fields
@@ -34,11 +36,11 @@ def _pool(x: Array, geometry: Geometry, largest: bool) -> Result | None:
     if largest:
         kernels.max_forward(grids.tiles(*shape), fields, pixels(x), y, winners, *shape)
     else:
-        kernels.sum_forward(grids.tiles(*shape), fields, pixels(x), y, *shape)
+        kernels.sum_forward(grids.tiles(*shape), fields, pixels(x), y, *shape, scale)
 
     def backward(needs: Sequence[bool], grad: Array) -> list[Array]:
         dx, shape = empty(*geometry.pixel_shape, channels), (geometry.pixels, columns)
-        kernels.backward(grids.tiles(*shape), fields, pixels(grad), winners, dx, *shape)
+        kernels.backward(grids.tiles(*shape), fields, pixels(grad), winners, dx, *shape, scale)
         return [images(dx)]
 
     return images(y), backward

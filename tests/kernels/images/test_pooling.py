@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 import nnlite
 import nnlite.nn.functional as F
 from nnlite.ops import pooling
-from nnlite_kernels.cpu.images import OPS
 from tests.kernels.harness import arrays, compare, kernels_on, lay_out, task_counts
 from tests.kernels.images.layers import channel_counts, examples, pairs
 
@@ -35,9 +34,9 @@ def test_max_pool_with_ties_and_values_that_are_not_finite(pool, special, tasks)
 
 @examples(20)
 @given(pools(st.just((1, 1))), task_counts)
-def test_sum_pool(pool, tasks):
+def test_avg_pool(pool, tasks):
     x, options, _ = pool
-    function = functools.partial(pooling._sum_pool2d, **options)
+    function = functools.partial(pooling._avg_pool2d, divisor=-3, **options)
     assert {"_sum_pool", "unpool"} <= compare(function, x, tasks=tasks, floor=1)
 
 
@@ -61,11 +60,11 @@ def test_the_first_of_equal_cells_wins(cells, largest, winner):
     assert x.grad.flatten().tolist() == np.eye(4)[winner].tolist()
 
 
-def test_sums_can_be_scaled_on_the_way():
-    options = {"kernel": (2, 2), "stride": (2, 2), "padding": ((0, 0), (0, 0))}
-    x = np.arange(4, dtype="f4").reshape(1, 1, 2, 2)
+def test_an_average_takes_no_pass_of_its_own_to_divide():
+    x = nnlite.arange(4.0).reshape(1, 1, 2, 2).requires_grad_()
     with kernels_on():
-        y, backward = OPS["sum_pool2d"](x, scale=0.25, **options)
-        [grad] = backward([True], y)
+        y = F.avg_pool2d(x, 2)
+        assert y.grad_fn.name == "avg_pool2d"
+        y.backward(y.detach())
     assert y.item() == 1.5
-    assert grad.ravel().tolist() == [0.375] * 4
+    assert x.grad.flatten().tolist() == [0.375] * 4

@@ -190,7 +190,7 @@ def max_pool2d(
     return _pool(x, True, kernel, stride, padding, dilation, 1.0)
 
 
-def sum_pool2d(
-    x: Array, *, kernel: Pair, stride: Pair, padding: Padding, scale: float = 1.0
+def avg_pool2d(
+    x: Array, *, kernel: Pair, stride: Pair, padding: Padding, divisor: int
 ) -> Result | None:
-    return _pool(x, False, kernel, stride, padding, (1, 1), scale)
+    return _pool(x, False, kernel, stride, padding, (1, 1), 1 / divisor)
