@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nnlite
-from nnlite import cli, nn, train
+from nnlite import cli, distributed, nn, train
 from nnlite.data import DataLoader, TensorDataset
 from tests.cuda import emulator, machine
 from tests.cuda.harness import download
@@ -50,6 +50,24 @@ def test_a_run_logs_the_figures_of_the_cpu(name, tmp_path):
     np.testing.assert_allclose(*(logged_losses(tmp_path / d) for d in ("cuda", "cpu")), 0, 1e-4)
     assert found == pytest.approx(expected | {"seconds": found["seconds"]}, abs=1e-4)
     np.testing.assert_allclose(predicted.numpy(), outputs.numpy(), 0, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["cnn", "residual"])
+def test_data_parallelism_on_one_rank_logs_the_figures_of_the_cpu(name, tmp_path):
+    try:
+        distributed.get_rank()
+    except ImportError:
+        machine.skip_or_fail("MPI")
+
+    def fit(device):
+        team = distributed.DataParallel(batches_per_update=2)
+        trainer, batches = run(name, device, out=tmp_path / device, distributed=team)
+        return trainer.fit(batches, batches, epochs=1) | {"seconds": 0}
+
+    with kernels_off():
+        expected = fit("cpu")
+    assert fit("cuda") == pytest.approx(expected, abs=1e-3)
+    np.testing.assert_allclose(*(logged_losses(tmp_path / d) for d in ("cuda", "cpu")), 0, 1e-4)
 
 
 @machine.emulated_only
