@@ -32,42 +32,20 @@ def hosts():
                 cleanup.callback(ip, "netns", "delete", name)
         except subprocess.CalledProcessError:
             pytest.skip("needs the privilege to make network namespaces")
-        ip(
-            "-n",
-            names[0],
-            "link",
-            "add",
-            "cable",
-            "type",
-            "veth",
-            "peer",
-            "cable",
-            "netns",
-            names[1],
-        )
+        ends = [("cable", "netns", name) for name in names]
+        ip("link", "add", *ends[0], "type", "veth", "peer", *ends[1])
         for name, address in zip(names, ADDRESSES, strict=True):
             ip("-n", name, "address", "add", f"{address}/30", "dev", "cable")
+            # MPI would pick an automatic IPv6 address, which is unusable for its first seconds.
+            ip("-n", name, "link", "set", "cable", "addrgenmode", "none")
             ip("-n", name, "link", "set", "cable", "up")
             ip("-n", name, "link", "set", "lo", "up")
         yield names
 
 
 def test_gradients_cross_tcp(mpiexec, hosts, tmp_path):
-    first, second = (
-        [
-            "-n",
-            "1",
-            "ip",
-            "netns",
-            "exec",
-            host,
-            sys.executable,
-            scenarios.__file__,
-            tmp_path,
-            "combined",
-        ]
-        for host in hosts
-    )
+    script = [sys.executable, scenarios.__file__, tmp_path, "combined"]
+    first, second = (["-n", "1", "ip", "netns", "exec", host, *script] for host in hosts)
     # Without these, ranks that share a machine would use its memory instead.
     tcp = {
         "MPIR_CVAR_NOLOCAL": "1",

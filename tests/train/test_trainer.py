@@ -339,14 +339,17 @@ def test_hooks_come_in_their_listed_order(tmp_path):
     assert list(dict.fromkeys(calls)) == names
 
 
-def test_memory_is_flat_without_the_cycle_collector(tmp_path):
+def test_memory_is_flat_without_the_cycle_collector(tmp_path, monkeypatch):
+    # Otherwise the clock decides how many rows are waiting to be written at each reading.
+    monkeypatch.setattr("nnlite.train.step_log._SECONDS_BETWEEN_CPU_READS", 0)
     model = nn.Linear(4, 2)
     trainer = Trainer(model, F.cross_entropy, sgd(model), [train.Accuracy()], out=tmp_path)
-    used = []
+    used, in_cycles = [], []
 
     def batches():
         for step in range(501):
             if step in (100, 500):
+                in_cycles.append(gc.collect())  # It also empties Python's lists of spare tuples.
                 used.append(tracemalloc.get_traced_memory()[0])
             yield batch
 
@@ -359,6 +362,7 @@ def test_memory_is_flat_without_the_cycle_collector(tmp_path):
     finally:
         tracemalloc.stop()
         gc.enable()
+    assert in_cycles[1] == 0
     assert used[1] - used[0] < 400 * 24  # Less than one float a step.
 
 
