@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import functools
 import io
+import itertools
 import json
 import os
 import sys
@@ -20,8 +21,9 @@ from nnlite.distributed import resources
 
 #: The length that a rank announces, in place of a message's, as its program ends.
 _LEAVING = -1
-#: A wait spins for this many seconds, and then sleeps between looks, so as not to hold a core.
-_SPIN, _NAP = 2e-3, 5e-4
+#: A wait spins for this many seconds, which covers the usual gap between two ranks' steps. Then it
+#: sleeps between looks, so as not to hold a core.
+_SPIN, _NAP = 2e-2, 5e-4
 #: MPI counts in 32 bits.
 _MOST_BYTES = 2**30
 
@@ -57,7 +59,8 @@ class World:
             raise RuntimeError(f"rank {left[0]} has ended, but rank {self.rank} still expects it")
         joined = np.empty(sum(lengths), values.dtype)
         self._comm.Allgatherv(values, [joined, lengths])
-        return np.split(joined, np.cumsum(lengths[:-1]))
+        ends = itertools.accumulate(lengths, initial=0)
+        return [joined[start:stop] for start, stop in itertools.pairwise(ends)]
 
     def gather_plain(self, value: Any) -> list[Any]:
         """Every rank's plain value, as JSON."""
@@ -149,6 +152,8 @@ def _wait(is_done: Callable[[], bool], spin: float = _SPIN) -> None:
     while not is_done():
         if time.perf_counter() > naps_from:
             time.sleep(_NAP)
+        elif hasattr(os, "sched_yield"):
+            os.sched_yield()  # The awaited rank may need this very core.
 
 
 def _pieces(array: Array) -> list[Array]:
