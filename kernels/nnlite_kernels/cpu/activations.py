@@ -199,9 +199,8 @@ def _tanh_gelu_gradient(grad: Vec, x: Vec, _: Options) -> Vec:
 
 @helper
 def _elu(x: Vec, options: Options) -> Vec:
-    return where(
-        x > 0, x, options.first * tanh(0.5 * x) * (exp(x) + 1)
-    )  # eˣ − 1, with no cancelling
+    # tanh(x/2)·(eˣ + 1) is eˣ − 1, with no cancelling.
+    return where(x > 0, x, options.first * tanh(0.5 * x) * (exp(x) + 1))
 
 
 @helper

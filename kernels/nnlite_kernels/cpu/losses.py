@@ -205,9 +205,8 @@ def mse_loss(x: Array, target: Array, *, reduction: str) -> Result | None:
 
     def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
         scale = 2 * share * grad.item()
-        return scaled_errors(scale) if needs[0] else None, scaled_errors(-scale) if needs[
-            1
-        ] else None
+        for_x = scaled_errors(scale) if needs[0] else None
+        return for_x, scaled_errors(-scale) if needs[1] else None
 
     return _scalar(share * sum(sums.tolist())), backward
 
