@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import sys
@@ -121,6 +122,10 @@ def draw(
     """
     if max_boxes < 3:
         raise ValueError(f"draw: got max_boxes={max_boxes}, expected at least 3")
+    if not isinstance(model, Module | None):
+        raise TypeError(
+            f"draw: got {type(model).__name__}, expected a Module. A dict goes in names="
+        )
     graph, caller = Graph(read("draw", tensor), expand), sys._getframe(1)
     of_parameters = parameter_names(graph.leaves, model)
     variables = {
@@ -145,7 +150,10 @@ class _Layout:
         worth_a_pass = len(runs) == len(graph.ops) and any(
             _is_small(shape) for shape in shapes[:-1] or shapes
         )
-        self.grads = (worth_a_pass and graph.gradients(keep_inner=True)) or {}
+        self.grads: dict[tuple[tape.Source, int], Tensor] = {}
+        # A Function whose backward is broken, or not written yet, can still be drawn.
+        with contextlib.suppress(Exception):
+            self.grads = (worth_a_pass and graph.gradients(keep_inner=True)) or {}
         self.box_of: dict[Op | Tensor, Box] = {}
         self.boxes: list[Box] = []
         for title, ops in runs:

@@ -30,29 +30,29 @@ class Graph:
 
     def __init__(self, root: Tensor, expand: bool = False) -> None:
         self.root, self.nodes = root, _youngest_first(root)
-        self._op_of: dict[tape.Node, Op] = {}
+        self.op_of: dict[tape.Node, Op] = {}
         op, began = None, None
         for node in self.nodes:
             if op is None or began is None or node.born < began:
                 name, began = (node.name, None) if expand or node.ends is None else node.ends
                 op = Op(name, node)
-            self._op_of[node] = op
+            self.op_of[node] = op
         #: In the order that they ran.
-        self.ops = list(dict.fromkeys(self._op_of.values()))[::-1]
+        self.ops = list(dict.fromkeys(self.op_of.values()))[::-1]
         if root.grad_fn is not None:
             self.ops[-1].shapes[root.grad_fn, root._result_index] = root.shape
         for node in reversed(self.nodes):
             for source, index, shape, _ in filter(None, node.edges):
-                self._connect(self._op_of[node], source, index, shape)
+                self._connect(self.op_of[node], source, index, shape)
         found = [leaf for op in self.ops for leaf in op.leaves] if self.ops else [root]
         self.leaves = list(dict.fromkeys(found))
 
     def _connect(self, user: Op, source: tape.Source, index: int, shape: tuple[int, ...]) -> None:
-        maker = self._op_of[source] if isinstance(source, tape.Node) else source
+        maker = self.op_of[source] if isinstance(source, tape.Node) else source
         if maker is not user and not any(maker is x for x in user.inputs):
             user.inputs.append(maker)
         if maker is not user and isinstance(source, tape.Node):
-            self._op_of[source].shapes[source, index] = shape
+            self.op_of[source].shapes[source, index] = shape
 
     def gradients(self, keep_inner: bool = False) -> dict[tuple[tape.Source, int], Tensor] | None:
         """The gradients of a backward pass that leaves no trace, or None if none can be run."""

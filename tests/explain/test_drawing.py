@@ -99,3 +99,22 @@ def test_backward_steps():
         step.outgoing[0].zero_()
     assert seen == ["sum: in 1, out [1, 1]", "mul: in [1, 1], out [3, 3] and 3"]
     assert (a.grad.tolist(), b.grad.item()) == ([3, 3], 3)
+
+
+def test_backward_steps_are_the_ops_that_draw_shows():
+    lstm, x = nn.LSTM(2, 3).double(), nnlite.randn(4, 2).double().requires_grad_()
+    y, (_, c) = lstm(x)
+    loss = y.softmax(1).amax() + c.sum()
+    steps = {step.op: step for step in backward_steps(loss)}
+    assert "softmax" in steps and "exp" not in steps and len(steps["lstm"].incoming) == 2
+    sent = sorted(grad.norm().item() for grad in steps["lstm"].outgoing)
+    assert sent == pytest.approx(sorted(z.grad.norm().item() for z in [x, *lstm.parameters()]))
+    assert "exp" in [step.op for step in backward_steps(loss, expand=True)]
+
+
+def test_a_function_with_no_backward_yet_is_drawn():
+    class Twice(nnlite.autograd.Function):
+        forward = staticmethod(lambda ctx, x: 2 * x)
+
+    x = nnlite.ones(1, requires_grad=True)
+    assert "Twice(x)" in str(draw(Twice.apply(x)))
