@@ -15,18 +15,28 @@ class trace_nan(Observer):
     """A `with` block that raises FloatingPointError at the first op to give a NaN or an infinity.
 
     It watches the forward pass, the backward pass and optimizers' steps. An infinity that you
-    write yourself, as a mask or a limit, is let through, and so is −∞ that an op only passes on.
+    write yourself, as a mask or a limit, is let through, also by the ops that pass it on.
     """
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: What an op may pass on. Masks of −∞ are often made before the block.
+        self._masks = {"−∞"}
 
     def before(self, call: Call) -> None:
         self._given = _kinds(call.arguments)
         self._asked = {
-            _name(x) for x in flattened(call.arguments) if isinstance(x, float) and math.isinf(x)
+            _name(x)
+            for x in flattened(call.arguments)
+            if isinstance(x, float | np.floating) and math.isinf(x)
         }
+        self._masks |= self._asked
 
     def after(self, call: Call, result: Any) -> None:
         edited = call.arguments if call.phase == "update" else result
-        found = _kinds([edited]) - self._asked - ({"−∞"} & self._given)
+        found = (
+            _kinds([edited]) - self._asked - (self._masks if self._masks & self._given else set())
+        )
         if not found:
             return
         kind = "NaN" if "NaN" in found else min(found)
@@ -42,15 +52,16 @@ class trace_nan(Observer):
                 f"  Its input held {' and '.join(sorted(self._given))} already: look at the data, "
                 "the weights or the mask."
             )
-        lines += [
-            f"  input {x.shape} from {x.array.min().item():.4g} to {x.array.max().item():.4g}"
-            for x in list(tensors_in(call.arguments))[:4]
-            if x.numel() and x.is_floating_point() and call.phase == "forward"
-        ]
+        if call.phase == "forward" and not call.op.endswith("_"):  # An edit overwrites its input.
+            lines += [
+                f"  input {x.shape} from {x.array.min().item():.4g} to {x.array.max().item():.4g}"
+                for x in list(tensors_in(call.arguments))[:4]
+                if x.numel() and x.is_floating_point()
+            ]
         raise FloatingPointError("\n".join(lines))
 
 
-def _name(number: float) -> str:
+def _name(number: Any) -> str:
     return "∞" if number > 0 else "−∞"
 
 

@@ -47,6 +47,8 @@ class Observer:
 
     def __init__(self) -> None:
         self._frame: FrameType | None = None
+        #: A fused op that no kernel took. Kernels that its definition calls do not count.
+        self._definition: FrameType | None = None
         self._call = Call("", "", "", "")
         self._layer_names: dict[Module, dict[Module, str]] = {}
         #: Forward calls by the tape's time at their start, for their nodes' backward to look up.
@@ -70,7 +72,7 @@ class Observer:
 
     def __exit__(self, *error: object) -> None:
         sys.setprofile(None)
-        self._frame = None
+        self._frame = self._definition = None
         self._call.arguments = []
 
     def _event(self, frame: FrameType, event: str, result: Any) -> None:
@@ -80,19 +82,24 @@ class Observer:
                 self.before(call)
         elif event == "return" and self._frame is not None:
             if frame is self._frame:
-                self._frame = None
+                self._frame = self._definition = None
                 self.after(self._call, result)
                 self._call.arguments = []
                 if self._call.phase == "forward":
                     self._mark(None)
-            elif frame.f_code in _SEAM and result:
-                self._call.kernel = True
+            elif frame is self._definition:
+                self._definition = None
+            elif frame.f_code in _SEAM and self._definition is None:
+                self._call.kernel |= bool(result)
+                self._definition = None if result else frame.f_back
 
     def _recognise(self, frame: FrameType) -> Call | None:
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
         if code is tape.Node.run.__code__:
             node = frame.f_locals["self"]
-            made = self._maker(node) or Call(node.name, "", "", "", kernel=node.fresh)
+            made = self._maker(node) or Call(
+                node.name, "", "", _user_line(frame), kernel=node.fresh
+            )
             return replace(made, phase="backward", arguments=list(frame.f_locals["grads"]))
         if code is Optimizer._step.__code__ and frame.f_locals["params"]:
             name = type(frame.f_locals["self"]).__name__
@@ -140,6 +147,8 @@ class Observer:
 
 def _returns_tensors(frame: FrameType) -> bool:
     """Whether a function in `nnlite.ops` is an op, and not a check or a helper."""
+    if frame.f_code.co_varnames[:1] == ("op",):  # A helper is told which op it works for.
+        return False
     function = frame.f_globals.get(frame.f_code.co_name)
     returns = getattr(function, "__annotations__", {}).get("return", "")
     return frame.f_code.co_name == "setitem" or any(

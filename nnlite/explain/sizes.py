@@ -41,12 +41,11 @@ class Summary(Report):
     def __str__(self) -> str:
         rows = [["layer", "kind", "output", "parameters", "multiply-adds"]]
         for layer in self.layers:
-            shapes = " ".join(map(str, layer.output_shapes))
             rows.append(
                 [
                     printable(layer.name),
                     layer.kind,
-                    shapes,
+                    _shapes(layer),
                     f"{layer.parameters:,}",
                     f"{layer.multiply_adds:,}",
                 ]
@@ -62,6 +61,10 @@ class Summary(Report):
             ]
         )
         return table(rows, text_columns=3)
+
+
+def _shapes(layer: Layer) -> str:
+    return " ".join(map(str, layer.output_shapes))
 
 
 def _recurrent(inputs: Any, y: Tensor) -> int:
@@ -91,14 +94,15 @@ class _Counter(Observer):
         self.layers: list[Layer] = []
         self.product: FrameType | None = None
 
-    def enter(self, module: Module, inputs: Any) -> None:
+    def layer(self, module: Module) -> Layer:
+        """A row for the module, with those of its parameters that are in no row yet."""
         new = [param for param in module.parameters(recurse=False) if param not in self.seen]
         self.seen.update(new)
-        self.running.append(
-            Layer(
-                self.names[module] or "(model)", type(module).__name__, sum(map(Tensor.numel, new))
-            )
-        )
+        name = self.names[module] or "(model)"
+        return Layer(name, type(module).__name__, sum(map(Tensor.numel, new)))
+
+    def enter(self, module: Module, inputs: Any) -> None:
+        self.running.append(self.layer(module))
 
     def leave(self, module: Module, inputs: Any, output: Any) -> None:
         layer = self.running.pop()
@@ -126,6 +130,8 @@ def summary(model: Module, *inputs: Any, **options: Any) -> Summary:
 
     The model and the random state are left as they were.
     """
+    if not isinstance(model, Module):
+        raise TypeError(f"summary: got {type(model).__name__}, expected a Module")
     counter = _Counter(model)
     with contextlib.ExitStack() as undo, no_grad(), draws_undone():
         for module in model.modules():
@@ -133,11 +139,27 @@ def summary(model: Module, *inputs: Any, **options: Any) -> Summary:
             undo.enter_context(module.register_forward_pre_hook(counter.enter))
             undo.enter_context(module.register_forward_hook(counter.leave))
         model.eval()
-        with counter:
-            model(*inputs, **options)
+        try:
+            with counter:
+                model(*inputs, **options)
+        except Exception as error:
+            error.add_note(_how_far(counter))
+            raise
+    # Parameters can be read without calling their module, as those of a ParameterList are.
+    uncalled = [layer for layer in map(counter.layer, model.modules()) if layer.parameters]
     params = list(model.parameters())
     return Summary(
-        counter.layers,
+        counter.layers + uncalled,
         sum(map(Tensor.numel, params)),
         sum(p.numel() for p in params if p.requires_grad),
     )
+
+
+def _how_far(counter: _Counter) -> str:
+    """What a reader needs in order to mend a model whose shapes do not fit."""
+    if not counter.layers:
+        return (
+            "summary runs the model, so it takes real inputs, such as nnlite.zeros(1, 1, 28, 28)."
+        )
+    rows = [[printable(x.name), x.kind, _shapes(x)] for x in counter.layers]
+    return f"summary got this far:\n{table(rows, text_columns=3)}"

@@ -1,12 +1,15 @@
 import math
 import sys
+from unittest import mock
 
+import numpy as np
 import pytest
 
 import nnlite
 from nnlite import nn
 from nnlite.explain import profile, summary, trace_nan
 from nnlite.nn import functional as F
+from nnlite_kernels import cpu
 
 
 class Root(nn.Module):
@@ -58,6 +61,10 @@ def test_masks_are_let_through():
         masked = x.masked_fill(mask, -math.inf) + nnlite.zeros(3).masked_fill_(mask, -math.inf)
         F.cross_entropy(masked / 2, nnlite.tensor([0, 1])).backward()
     assert x.grad[:, 2].tolist() == [0, 0]
+    with trace_nan():
+        x.masked_fill(mask, np.float32("inf")).flatten().min()
+        x - nnlite.full((2, 3), math.inf).triu(1)
+    assert "held ∞ already" in traced(lambda: nnlite.from_numpy(np.array([np.inf])) + 1)
 
 
 @pytest.mark.parametrize(
@@ -78,6 +85,13 @@ def test_profile_counts_each_op_once_and_says_what_ran(dtype, ran):
     }
     assert rows["linear"].backward_seconds > 0 and rows["Adam"].backward_seconds == 0
     assert "backward ms" in str(timings)
+
+
+def test_a_kernel_inside_a_definition_does_not_count_as_the_ops_own():
+    lstm = nn.LSTM(100, 100)
+    with mock.patch.dict(cpu.OPS, lstm=lambda *arrays, **options: None), profile() as timings:
+        lstm(nnlite.ones(1, 64, 100))
+    assert ("lstm", "definition") in [(row.op, row.ran) for row in timings.rows]
 
 
 def test_observers_do_not_nest():
@@ -111,3 +125,11 @@ def test_summary(dtype):
     assert (found.parameters, found.trainable) == (688, 48) and "640 frozen" in str(found)
     assert model.norm.training and model.norm.num_batches_tracked == 0 and not model._forward_hooks
     assert nnlite.core.random.default_generator.get_state() == state
+
+
+def test_summary_lists_uncalled_parameters_and_says_how_far_it_got():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(6, 1))
+    model[1].extra = nn.ParameterList([nn.Parameter(nnlite.ones(5))])
+    assert [layer.parameters for layer in summary(model, nnlite.ones(1, 2, 3)).layers] == [0, 7, 5]
+    with pytest.raises(ValueError, match=r"0  Flatten  \(1, 9\)"):
+        summary(model, nnlite.ones(1, 3, 3))
