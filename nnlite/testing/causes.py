@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -53,6 +54,8 @@ def crash(error: BaseException | None) -> str:
     got, expected = map(ast.literal_eval, shapes.groups())
     if sorted(got) == sorted(expected):
         return f"{text}\n  Likely cause: {_TRANSPOSED}."
+    if math.prod(got) < math.prod(expected):
+        return f"{text}\n  Likely cause: a reduction that backward does not expand again."
     return f"{text}\n  Likely cause: {_MISSED_SUM}, or a sum over the wrong one."
 
 

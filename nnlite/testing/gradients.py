@@ -10,10 +10,12 @@ from typing import Any, Literal
 import numpy as np
 
 from nnlite.autograd import Function
+from nnlite.core import tape
 from nnlite.core.device import Array
+from nnlite.nn.module import Module
 from nnlite.testing import causes
 from nnlite.testing.differences import Comparison, attempt, compare
-from nnlite.testing.subject import BackwardFailed, Subject, isolated
+from nnlite.testing.subject import BackwardFailed, Subject, as_callable, isolated, tensors_in
 
 
 def gradcheck(
@@ -35,20 +37,30 @@ def gradcheck(
 
     `order=2` checks second derivatives too. `rtol` and `atol` come on top of the measured error of
     the differences. Of a tensor with more than `max_elements`, a random sample is probed.
+
+    It borrows the process's default dtype and generators, so no other thread may train meanwhile.
     """
     __tracebackhide__ = True
     inputs = inputs if isinstance(inputs, tuple | list) else [inputs]
     if order not in (1, 2):
         raise ValueError(f"gradcheck: got order={order}, expected 1 or 2")
-    if wrt is not None and not set(wrt) <= set(range(len(inputs))):
-        raise ValueError(f"gradcheck: got wrt={wrt}, expected positions below {len(inputs)}")
-    call = fn.apply if isinstance(fn, type) and issubclass(fn, Function) else fn
+    if wrt is not None and not (
+        isinstance(wrt, Collection) and set(wrt) <= set(range(len(inputs)))
+    ):
+        raise ValueError(
+            f"gradcheck: got wrt={wrt}, expected a list of positions below {len(inputs)}"
+        )
+    call = as_callable("gradcheck", fn)
     check = _Check(np.random.default_rng(seed), rtol, atol, max_elements)
-    with isolated(call, inputs, range(len(inputs)) if wrt is None else wrt) as subject:
+    wrt = range(len(inputs)) if wrt is None else wrt
+    with isolated(call, inputs, wrt) as subject:
         if not subject.leaves:
-            raise ValueError("gradcheck: got nothing to check, expected a float input or parameter")
+            raise ValueError(
+                "gradcheck: got nothing to check, expected a float tensor, array or parameter"
+            )
         try:
             _require_repeatable(subject)
+            _require_copies_used(subject, [getattr(fn, "__self__", fn), *(inputs[i] for i in wrt)])
             upstream = check.upstream_for(subject)
             found = check.derivative(subject, upstream, "gradient")
             _require_consistent(subject, upstream, found, order)
@@ -83,6 +95,16 @@ def _require_repeatable(subject: Subject) -> None:
     if np.isnan(values).any() or (values.size and np.isinf(values).all()):
         raise ValueError(
             "gradcheck: got NaN or no finite result, expected inputs in the op's domain"
+        )
+
+
+def _require_copies_used(subject: Subject, originals: list[Any]) -> None:
+    """A function that reads an original in place of its copy would pass with nothing checked."""
+    weights = [list(x.parameters()) for x in originals if isinstance(x, Module)]
+    read = {source for sources in tape.feeders(subject.run()).values() for source in sources}
+    if not read.isdisjoint(tensors_in([originals, weights])):
+        raise ValueError(
+            f"gradcheck: the function reads an original, expected its argument. {causes.CLOSURE}"
         )
 
 

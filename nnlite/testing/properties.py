@@ -11,11 +11,17 @@ import numpy as np
 
 from nnlite.autograd import Function
 from nnlite.core.tensor import Tensor
+from nnlite.ops.creation import as_tensor
 from nnlite.testing.gradients import gradcheck
-from nnlite.testing.subject import isolated, map_nested, on_host, tensors_in
+from nnlite.testing.subject import as_callable, isolated, map_nested, on_host, tensors_in
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
+
+_OWN_INPUTS = (
+    "\nIf the op does not take such inputs, pass a strategy for those that it does, "
+    "as in strategies.tensors((2, 3), low=0.1)"
+)
 
 
 def check_function(
@@ -40,10 +46,17 @@ def check_function(
     from nnlite.testing import strategies  # isort: skip
     import hypothesis
 
-    call = function.apply if _is_function_class(function) else function  # type: ignore[union-attr]
-    if inputs is None:
+    call = as_callable("check_function", function)
+    owner = getattr(call, "__self__", None)
+    function = owner if isinstance(owner, type) and issubclass(owner, Function) else function
+    if guessed := inputs is None:
         shapes = strategies.shapes(min_dims=1)
         inputs = strategies.broadcastable_tensors(_arity(function), shapes, ties=True)
+    if not isinstance(inputs, hypothesis.strategies.SearchStrategy):
+        raise TypeError(
+            f"check_function: got {type(inputs).__name__} as inputs, expected one strategy. "
+            "Join several with hypothesis.strategies.tuples, and give fixed tensors to gradcheck"
+        )
     failures: list[tuple[Any, Exception]] = []
 
     @hypothesis.settings(
@@ -70,19 +83,16 @@ def check_function(
     except AssertionError:
         arguments, error = failures[-1]
         name = getattr(function, "__name__", type(function).__name__)
-        raise AssertionError(_report(name, arguments, error)) from (
+        hint = _OWN_INPUTS * (guessed and isinstance(error, ValueError))
+        raise AssertionError(_report(name, arguments, error) + hint) from (
             None if isinstance(error, AssertionError) else error
         )
     return True
 
 
-def _is_function_class(function: object) -> bool:
-    return isinstance(function, type) and issubclass(function, Function)
-
-
 def _arity(function: Any) -> int:
     """How many arguments must be given by position."""
-    takes_ctx = _is_function_class(function) and function.setup_context is None
+    takes_ctx = getattr(function, "setup_context", True) is None
     parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
     positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     count = sum(p.default is p.empty for p in positional) - takes_ctx
@@ -101,13 +111,20 @@ def _check_values(
     dense = map_nested(lambda x, _: x.contiguous() if isinstance(x, Tensor) else x, arguments)
     rivals = {"contiguous copies of the inputs give": results(call, dense)}
     if reference is not None:
-        rivals["the reference gives"] = results(reference, arguments)
+        rivals["the reference gives"] = results(
+            lambda *given: map_nested(lambda y, _: _as_result(y), reference(*given)), arguments
+        )
     own = results(call, arguments)
     for who, theirs in rivals.items():
         if [y.shape for y in own] != [y.shape for y in theirs] or not all(
             np.allclose(a, b, 1e-7, 1e-10, equal_nan=True) for a, b in zip(own, theirs, strict=True)
         ):
             raise AssertionError(f"forward gives {own}, but {who} {theirs}")
+
+
+def _as_result(value: Any) -> Any:
+    """A reference is often written in NumPy."""
+    return as_tensor(np.asarray(value)) if isinstance(value, np.ndarray | float) else value
 
 
 def _report(name: str, arguments: tuple[Any, ...], error: Exception) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
+import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,9 @@ from nnlite.core.random import Generator, default_generator
 from nnlite.core.tensor import Tensor
 from nnlite.nn.module import Module
 from nnlite.ops.creation import as_tensor, tensor, zeros_like
+
+#: A check borrows the default dtype and the generators, so two threads must take turns.
+_turn = threading.RLock()
 
 
 @dataclass
@@ -99,6 +103,15 @@ def _frozen(leaves: Collection[Tensor]) -> Iterator[None]:
             leaf.requires_grad = True
 
 
+def as_callable(op: str, fn: Any) -> Callable[..., Any]:
+    """What to call for a function, a module or a `Function`."""
+    if isinstance(fn, type) and issubclass(fn, Module):
+        raise TypeError(f"{op}: got the class {fn.__name__}, expected {fn.__name__}(...)")
+    kind = fn if isinstance(fn, type) else type(fn)
+    call: Callable[..., Any] = kind.apply if issubclass(kind, autograd.Function) else fn
+    return call
+
+
 def on_host(x: Tensor) -> Array:
     return x.detach().cpu().array
 
@@ -134,6 +147,13 @@ def isolated(
     fn: Callable[..., Any], inputs: Sequence[Any], wrt: Collection[int]
 ) -> Iterator[Subject]:
     """`fn(*inputs)` on float64 copies. Every run starts from the same buffers and random state."""
+    with _turn:
+        yield from _isolated(fn, inputs, wrt)
+
+
+def _isolated(
+    fn: Callable[..., Any], inputs: Sequence[Any], wrt: Collection[int]
+) -> Iterator[Subject]:
     copies = _Copies()
     if inspect.ismethod(fn) and isinstance(fn.__self__, Module):
         fn = getattr(copies.of(fn.__self__, ""), fn.__name__)

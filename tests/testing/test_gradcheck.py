@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -69,6 +71,7 @@ BUGS = {
     "last slice": (nnlite.add, lambda g, a, b: (g, g[:, -1:]), [(4, 3), (4, 1)], "along axis 1"),
     "mean for sum": (nnlite.add, lambda g, a, b: (g, g.mean(0)), [(4, 3), (3,)], "missed sum"),
     "wrong axis": (nnlite.add, lambda g, a, b: (g, g.sum(1)), [(4, 3), (3,)], "missed sum"),
+    "not expanded": (nnlite.sum, lambda g, x: g, [(3,)], "does not expand"),
     "ignored upstream": (nnlite.exp, lambda g, x: x.exp(), [(2, 3)], "ignored upstream gradient"),
     "ignored by a loss": (nnlite.sum, lambda g, x: x * 0 + 1, [(3,)], "ignored upstream gradient"),
     "zeros from softmax": (lambda x: x.softmax(0), lambda g, x: g * 0, [(4,)], "no gradient"),
@@ -302,9 +305,28 @@ def test_functions_that_cannot_be_checked_are_refused():
         (ValueError, "no finite result", nnlite.log, -nnlite.ones(2), {}),
         (ValueError, "order=3", nnlite.exp, randn(2), {"order": 3}),
         (ValueError, "wrt=", nnlite.exp, randn(2), {"wrt": [1]}),
+        (ValueError, "wrt=", nnlite.exp, randn(2), {"wrt": 0}),
+        (TypeError, "the class ReLU", nn.ReLU, randn(2), {}),
     ]:
         with pytest.raises(error, match=text):
             gradcheck(fn, inputs, **options)
+
+
+def test_a_function_that_ignores_its_copies_does_not_pass():
+    model, x = nn.Linear(2, 2).double(), nnlite.ones(2).double()
+    for ignored in model.weight, model:
+        with pytest.raises(ValueError, match="reads an original"):
+            gradcheck(lambda _: model(x), ignored)
+
+
+def test_threads_that_check_at_once_take_turns():
+    def slow(x):
+        time.sleep(1e-4)
+        return F.dropout(x * nnlite.rand(2))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(gradcheck, [slow] * 4, randn(2, 2, 2, 2)))
+    assert nnlite.get_default_dtype() == nnlite.float32
 
 
 def test_only_property_checks_need_hypothesis():

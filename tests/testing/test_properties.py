@@ -99,3 +99,15 @@ def test_the_strategies_reach_the_hard_cases():
 def test_geometries_are_valid(conv, pool):
     assert F.conv2d(nnlite.ones(conv.input), nnlite.ones(conv.weight), **conv.options).numel()
     assert (F.max_pool2d(nnlite.ones(pool.input), **pool.options) == 1).all()
+
+
+def test_what_a_newcomer_passes():
+    class Twice(nnlite.autograd.Function):
+        forward = staticmethod(lambda ctx, x: 2 * x)
+        backward = staticmethod(lambda ctx, g: 2 * g)
+
+    assert check_function(Twice.apply, reference=lambda x: 2 * x.numpy(), max_examples=3)
+    with pytest.raises(TypeError, match="expected one strategy"):
+        check_function(Twice, nnlite.ones(2))
+    with pytest.raises(AssertionError, match="pass a strategy"):
+        check_function(nnlite.log)
