@@ -89,6 +89,14 @@ def test_depthwise_over_several_strips(stride):
         compare(layer, normal(2, 130, 31, 40), normal(130, 1, 5, 3), tasks=1)
 
 
+def test_depthwise_stays_accurate_along_a_long_sequence():
+    def total(x, weight):
+        return F.conv1d(x, weight, stride=2, groups=2).sum()
+
+    with forcing(depthwise):
+        compare(total, abs(normal(1, 2, 40_000)) / 1e4 + 1, abs(normal(2, 1, 3)))
+
+
 @pytest.mark.parametrize("tasks", [1, 3, 16])
 def test_direct_over_several_blocks_of_rows_and_steps(tasks):
     x, weight, bias = normal(2, 70, 21, 20), normal(35, 70, 3, 3), normal(35)

@@ -45,8 +45,10 @@ from nnlite_kernels.cpu.runtime import (
 
 #: A register tile holds this many pixels, or this many taps of the filters' gradient.
 PIXELS, TAPS = 7, 9
-#: Floats that a strip should not exceed, and the most strips that one float32 sum runs over.
-STRIP, PART = 1 << 16, 256
+#: Floats that a strip should not exceed.
+STRIP = 1 << 16
+#: A float32 sum runs over at most this many pixels in registers, and this many strips in memory.
+RUN, PART = 256, 256
 
 
 class _Strips(NamedTuple):
@@ -118,6 +120,23 @@ def _depthwise(
                     store_tile(tile, out + c, y.col_stride, y.cols - col, count)
 
 
+@helper
+def _add_run(
+    corner: Floats, first: Floats, count: int, grad: Images, s: _Strips, totals: Floats
+) -> None:
+    """Add `count` windows from `corner` on, times their gradients from `first` on, to `totals`."""
+    down, across = s.window
+    for c in range(0, grad.channels, LANES):
+        for tap in range(0, down.taps * across.taps, TAPS):
+            tile, cells, above = new_tile(TAPS, 1), corner + c, first + c
+            for _ in range(count):
+                prefetch(above, grad.row_stride)
+                tile += load_tile(tile, cells, s.offsets + tap) * load(above, 0, grad.channels - c)
+                cells, above = cells + across.stride * s.depth, above + grad.channels
+            total = totals + (tap * s.depth + c)
+            store_tile(load_tile(tile, total, s.depth) + tile, total, s.depth)
+
+
 @kernel
 def _depthwise_gradient(
     task: int,
@@ -134,26 +153,15 @@ def _depthwise_gradient(
     taps, units = round_up(down.taps * across.taps, TAPS), grad.count * s.per_image
     first_part, last_part = span(task, n_tasks, parts, 1)
     for part in range(first_part, last_part):
-        start, stop = span(part, parts, units, 1)
+        (start, stop), totals = span(part, parts, units, 1), sums + part * taps * s.depth
         for unit in range(start, stop):
             image, top, bottom = _rows_of(unit, s, grad)
             _fill_strip(x, image, top, bottom, s, strip)
             for row in range(top, bottom):
                 line = strip + (row - top) * down.stride * s.cols * s.depth
-                for c in range(0, grad.channels, LANES):
-                    for tap in range(0, taps, TAPS):
-                        tile, cells, above = (
-                            new_tile(TAPS, 1),
-                            line + c,
-                            pixel(grad, image, row, 0) + c,
-                        )
-                        for _ in range(grad.cols):
-                            prefetch(above, grad.row_stride)
-                            values = load_tile(tile, cells, s.offsets + tap)
-                            tile += values * load(above, 0, grad.channels - c)
-                            cells, above = cells + across.stride * s.depth, above + grad.channels
-                        total = sums + ((part * taps + tap) * s.depth + c)
-                        store_tile(load_tile(tile, total, s.depth) + tile, total, s.depth)
+                for col in range(0, grad.cols, RUN):
+                    corner, count = line + col * across.stride * s.depth, min(grad.cols - col, RUN)
+                    _add_run(corner, pixel(grad, image, row, col), count, grad, s, totals)
 
 
 @functools.lru_cache(PLANS)
