@@ -46,6 +46,7 @@ _COUNT = {"metavar": "N", "type": _number(int, lambda n: 0 < n < 2**63, "a whole
 _INDEX = {"metavar": "N", "type": _number(int, lambda n: 0 <= n < 2**63, "a whole number from 0")}
 _POSITIVE = {"metavar": "X", "type": _number(float, lambda x: 0 < x < math.inf, "a number above 0")}
 _FRACTION = {"metavar": "X", "type": _number(float, lambda x: 0 <= x < 1, "at least 0 and below 1")}
+_SHARE = {"metavar": "X", "type": _number(float, lambda x: 0 < x < 1, "above 0 and below 1")}
 _SWITCH = {"action": "store_true"}
 _DATA = f"a table, an .npz file, a folder of IDX files, or one of {', '.join([*SOURCES, SAMPLE])}"
 
@@ -87,13 +88,20 @@ def _train(train: argparse.ArgumentParser) -> None:
     _add(train, "seed", "for the weights, the order and dropout", _INDEX, default=0)
     _device(train)
 
-    data = train.add_argument_group("labels and test data")
+    data = train.add_argument_group("labels, test and validation data")
     _add(data, "label", "the labels' column: its name, or its position from 0", metavar="COLUMN")
     _add(data, "ignore", "columns to leave out", metavar="COLUMN", nargs="+", action="extend")
     _add(
         data, "test", "samples to test on; by default a fifth of a file is held out", metavar="FILE"
     )
     _add(data, "task", "by default judged from the labels", choices=["classify", "regress"])
+    _add(
+        data,
+        "validate",
+        "hold out this share of the training samples, and keep the weights that do best on it",
+        _SHARE,
+    )
+    _add(data, "validate_every", "validate every N steps or pushes, as after each epoch", _COUNT)
 
     updates = train.add_argument_group("updates")
     _add(
@@ -126,7 +134,6 @@ def _train(train: argparse.ArgumentParser) -> None:
     _add(ranks, "warm_up", f"batches that the server trains on alone (default: {WARM_UP})", _INDEX)
 
     run = train.add_argument_group("the run's folder")
-    _add(run, "test_every", "test every N steps or pushes, and not only after each epoch", _COUNT)
     _add(run, "out", "by default a new numbered folder in runs/", metavar="DIR", type=Path)
     _add(run, "save_every", "save every N steps, and not only after each epoch", _COUNT)
     earlier = run.add_mutually_exclusive_group()

@@ -6,7 +6,6 @@ import hashlib
 import importlib.util
 import math
 from argparse import Namespace
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,7 @@ from nnlite.data.named import SAMPLE
 _SETTINGS = (
     *("batch_size", "seed", "optimizer", "lr", "momentum", "weight_decay"),
     *("schedule", "decay_steps", "gamma", "clip_value", "clip_tensor_norm", "clip_norm"),
-    "distributed",
+    *("validate", "validate_every", "distributed"),
 )
 _EXTRAS = {"plots": "matplotlib", "tensorboard": "tensorboardX"}
 TEST_BATCH = 256
@@ -34,6 +33,8 @@ TEST_BATCH = 256
 
 def run(args: Namespace) -> None:
     optimization.fill_in_defaults(args)
+    if args.validate_every and not args.validate:
+        raise ValueError("--validate-every goes with --validate, such as --validate 0.1")
     if leads := ranks.leads(args):
         runs.check_folder(args)
     for option, package in _EXTRAS.items():
@@ -42,9 +43,11 @@ def run(args: Namespace) -> None:
     device = choose_device(args.device)
     preparation, sets, fingerprint = _prepare(args)
     batches: DataLoader[Any] = DataLoader(
-        sets[0], args.batch_size, shuffle=True, seed=args.seed, device=device
+        sets["train"], args.batch_size, shuffle=True, seed=args.seed, device=device
     )
-    test: DataLoader[Any] = DataLoader(sets[1], TEST_BATCH, device=device)
+    validation: DataLoader[Any] | None = None
+    if args.validate:
+        validation = DataLoader(sets["validation"], TEST_BATCH, device=device)
     team, per_step = ranks.make_team(args)
     identity: dict[str, Any] = {
         "data": fingerprint,
@@ -55,23 +58,28 @@ def run(args: Namespace) -> None:
     model = preparation.new_model().to(device)
     optimizer = optimization.make_optimizer(args, model.parameters())
     if args.distributed == "async":  # The number of pushes is not known beforehand.
-        unit, per_epoch, stride = "sample", len(sets[0]), per_step * args.batch_size
+        unit, per_epoch, stride = "sample", len(sets["train"]), per_step * args.batch_size
     else:
         unit, per_epoch, stride = "step", -(-len(batches) // per_step), 1
     scheduler = optimization.make_scheduler(args, optimizer, per_epoch, stride)
+    callbacks: list[train.Callback] = [train.RestoreBest()] if args.validate else []
+    if args.tensorboard:
+        callbacks.append(train.TensorBoard())
+    loss = nn.CrossEntropyLoss() if preparation.classes else nn.MSELoss()
+    metrics = [train.Accuracy() if preparation.classes else train.R2()]
     with runs.claimed(args) if leads else contextlib.nullcontext(Path()) as folder:
         step = runs.resumed_step(folder, identity, args.epochs) if leads else 0
         trainer = train.Trainer(
             model,
-            nn.CrossEntropyLoss() if preparation.classes else nn.MSELoss(),
+            loss,
             optimizer,
-            [train.Accuracy() if preparation.classes else train.R2()],
+            metrics,
             scheduler=scheduler,
             schedule_by=None if scheduler is None else unit,
             clip_value=args.clip_value,
             clip_tensor_norm=args.clip_tensor_norm,
             clip_norm=args.clip_norm,
-            callbacks=[train.TensorBoard()] if args.tensorboard else [],
+            callbacks=callbacks,
             out=folder,
             save_every=train.Every(epochs=1, steps=args.save_every),
             hyperparameters=identity["settings"] | {"epochs": args.epochs, "data": args.data},
@@ -83,28 +91,35 @@ def run(args: Namespace) -> None:
             say(f"{args.data or SAMPLE}: {_describe(preparation, sets)}")
             what = f"Resuming {folder} after step {step:,}" if step else f"Training in {folder}"
             say(f"{what}: {preparation.model} with {size:,} parameters, on {device}")
-        every = train.Every(epochs=1, steps=args.test_every)
-        figures = trainer.fit(batches, test, epochs=args.epochs, validate_every=every, resume=True)
+        every = train.Every(epochs=1, steps=args.validate_every)
+        trainer.fit(batches, validation, epochs=args.epochs, validate_every=every, resume=True)
         if trainer.stop_reason:  # Another rank got the signal.
             raise KeyboardInterrupt
         if not leads:
             return
 
-        results = _results(preparation, figures)
+        # Only now does the model meet the test samples, so they can have decided nothing.
+        test: DataLoader[Any] = DataLoader(sets["test"], TEST_BATCH, device=device)
+        alone = train.Trainer(model, loss, metrics=metrics)
+        results = _results(preparation, alone.evaluate(test), "test")
+        if validation is not None:
+            results = _results(preparation, alone.evaluate(validation), "val") | results
         runs.write_json(folder / runs.PREPARATION, dataclasses.asdict(preparation))
         nnlite.save(model.state_dict(), folder / runs.MODEL)
-        counts = {"train_samples": len(sets[0]), "test_samples": len(sets[1]), "parameters": size}
+        counts = {f"{name}_samples": len(samples) for name, samples in sets.items()}
         facts = {
+            "parameters": size,
             "steps": trainer.progress.step,
-            "seconds": round(figures["seconds"], 2),
+            "model_step": trainer.monitor.best_step if args.validate else trainer.progress.step,
+            "seconds": round(trainer.progress.seconds, 2),
             "device": device,
         }
         summary = results | trainer.hyperparameters | counts | facts | ranks.facts(team)
         runs.write_json(folder / runs.SUMMARY, summary)
         if args.plots:
-            _plot(folder, trainer, test, preparation.classes)
+            _plot(folder, alone, test, preparation.classes)
     for name, value in results.items():
-        if name != "test_loss" and value is not None:
+        if not name.endswith("_loss") and value is not None:
             print(f"{name.replace('_', ' ')}: {value:{'.2%' if 'accuracy' in name else '.4g'}}")
     print(printable(f"saved {folder / runs.MODEL}"))
 
@@ -124,45 +139,47 @@ def _settings(args: Namespace, preparation: Preparation, per_step: int) -> dict[
     return settings
 
 
-def _prepare(args: Namespace) -> tuple[Preparation, list[TensorDataset], str]:
-    """The preparation, the training and test sets, and a fingerprint of what they were made of."""
+def _prepare(args: Namespace) -> tuple[Preparation, dict[str, TensorDataset], str]:
+    """The preparation, the sets by name, and a fingerprint of what they were made of."""
     learn, test = read_train_and_test(args)
     classes = find_classes(learn, args.task)
-    learn, test = _hold_out(learn) if test is None else (learn, test)
-    preparation = Preparation.fit(learn, classes, args.model)
-    sets, digest = [], hashlib.sha256(repr((learn.classes, preparation.stored_shape)).encode())
-    for part in (learn, test):
+    if test is None:
+        learn, test = _hold_out(learn, 1 / 5)
+    digest = hashlib.sha256(repr((learn.classes, learn.inputs.shape[1:])).encode())
+    for array in (learn.inputs, learn.labels, test.inputs, test.labels):
+        digest.update(np.ascontiguousarray(array).data)
+    parts = {"train": learn, "test": test}
+    if args.validate:
+        parts["train"], parts["validation"] = _hold_out(learn, args.validate)
+    preparation, sets = Preparation.fit(parts["train"], classes, args.model), {}
+    for name, part in parts.items():
         targets = preparation.targets(part)
-        sets.append(TensorDataset(preparation.inputs(part.source, part.inputs), targets))
-        for array in (part.inputs, part.labels):
-            digest.update(np.ascontiguousarray(array).data)
+        sets[name] = TensorDataset(preparation.inputs(part.source, part.inputs), targets)
     return preparation, sets, digest.hexdigest()
 
 
-def _hold_out(samples: Samples) -> tuple[Samples, Samples]:
-    """The same fifth whatever --seed is, so that runs can be compared."""
+def _hold_out(samples: Samples, share: float) -> tuple[Samples, Samples]:
+    """The same samples whatever --seed is, so that runs can be compared."""
     count = len(samples.labels)
     if count < 2:
-        raise ValueError(f"{samples.source} has one sample, expected some to train and test on")
-    order, cut = np.random.default_rng(0).permutation(count), max(1, count // 5)
+        raise ValueError(f"{samples.source} has too few samples to hold some out of training")
+    order, cut = np.random.default_rng(0).permutation(count), max(1, int(count * share))
     return samples.take(order[cut:]), samples.take(order[:cut])
 
 
-def _describe(preparation: Preparation, sets: list[TensorDataset]) -> str:
+def _describe(preparation: Preparation, sets: dict[str, TensorDataset]) -> str:
     shape, classes = "×".join(map(str, preparation.stored_shape)), preparation.classes
     goal = f"{len(classes):,} classes" if classes else "a number to regress on"
-    return f"{len(sets[0]):,} training and {len(sets[1]):,} test samples, {shape} inputs, {goal}"
+    sizes = f"{len(sets['train']):,} training"
+    if "validation" in sets:
+        sizes += f", {len(sets['validation']):,} validation"
+    return f"{sizes} and {len(sets['test']):,} test samples, {shape} inputs, {goal}"
 
 
-def _results(preparation: Preparation, figures: Mapping[str, float]) -> dict[str, Any]:
-    loss = figures["val_loss"]
-    if preparation.classes:
-        results = {"test_accuracy": figures["val_accuracy"]}
-    else:
-        results = {"test_r2": figures["val_r2"], "test_mse": loss * preparation.target_scale**2}
-    return {
-        name: x if math.isfinite(x) else None for name, x in {**results, "test_loss": loss}.items()
-    }
+def _results(preparation: Preparation, figures: dict[str, float], prefix: str) -> dict[str, Any]:
+    if not preparation.classes:
+        figures = figures | {"mse": figures["loss"] * preparation.target_scale**2}
+    return {f"{prefix}_{name}": x if math.isfinite(x) else None for name, x in figures.items()}
 
 
 def _plot(

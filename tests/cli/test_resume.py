@@ -42,10 +42,11 @@ def test_an_earlier_run_is_replaced_only_on_request(nnlite_command, pets):
     assert "no last.safetensors to resume from" in nnlite_command(f"{PETS} --resume").error
 
 
-def test_resume_starts_afresh_and_can_add_epochs(nnlite_command, pets):
-    nnlite_command(f"{PETS} --out whole")
+@pytest.mark.parametrize("options", ["", "--validate 0.2 --validate-every 3 --lr 0.1"])
+def test_resume_starts_afresh_and_can_add_epochs(nnlite_command, pets, options):
+    nnlite_command(f"{PETS} {options} --out whole")
     for epochs in (1, 3, 3):
-        assert nnlite_command(f"{PETS} --resume --epochs", epochs).status == 0
+        assert nnlite_command(f"{PETS} {options} --resume --epochs", epochs).status == 0
     assert outcome("run") == outcome("whole")
 
 
@@ -55,6 +56,7 @@ def test_resume_starts_afresh_and_can_add_epochs(nnlite_command, pets):
         ("", "--lr 0.5", "with --lr 0.002, and now it is 0.5"),
         ("", "--seed 1", "with --seed 0"),
         ("", "--batch-size 17", "with --batch-size 16"),
+        ("", "--validate 0.1", "without --validate"),
         ("", "--clip-norm 1", "without --clip-norm"),
         ("", "--epochs 2", "into epoch 3, and --epochs now gives only 2"),
         ("--schedule cosine", "--schedule cosine --epochs 4", "with --epochs 3"),

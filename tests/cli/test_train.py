@@ -19,8 +19,8 @@ def summary(folder="run"):
     return json.loads(Path(folder, "summary.json").read_text())
 
 
-def column(name):
-    with open("run/steps.csv") as file:
+def column(name, log="steps.csv"):
+    with open(f"run/{log}") as file:
         return [float(row[name]) for row in csv.DictReader(file)]
 
 
@@ -50,6 +50,7 @@ def test_every_optimizer_learns_a_table(nnlite_command, pets, optimizer):
     )
     assert summary()["test_accuracy"] == 1
     assert (summary()["train_samples"], summary()["test_samples"]) == (160, 40)
+    assert summary()["model_step"] == 100 and not Path("run/validations.csv").exists()
 
 
 def test_the_cnn_learns_an_idx_folder(nnlite_command, stripes):
@@ -82,6 +83,25 @@ def test_test_samples_come_from_the_archive_or_from_test(nnlite_command):
     for options, count in (("", 3), ("--test more.npz", 5)):
         assert nnlite_command(f"train data.npz --out run --overwrite {options}").status == 0
         assert (summary()["train_samples"], summary()["test_samples"]) == (12, count)
+
+
+def test_the_test_samples_decide_nothing_and_validation_picks_the_weights(nnlite_command):
+    """The labels are noise, so the validation loss is lowest early on."""
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(80, 8)), rng.integers(2, size=80)
+    for out, test_y in (("run", y[60:]), ("flipped", 1 - y[60:])):
+        np.savez("data.npz", x_train=x[:60], y_train=y[:60], x_test=x[60:], y_test=test_y)
+        nnlite_command("train data.npz --lr 0.05 --epochs 12 --validate 0.25 --out", out)
+    result = summary()
+    assert [result[f"{x}_samples"] for x in ("train", "validation", "test")] == [45, 15, 20]
+    assert result["test_accuracy"] + summary("flipped")["test_accuracy"] == pytest.approx(1)
+    first, second = (Path(out, "model.safetensors").read_bytes() for out in ("run", "flipped"))
+    assert first == second
+    losses = column("val_loss", "validations.csv")
+    assert result["model_step"] == 1 + np.argmin(losses) < result["steps"]
+    assert result["val_loss"] == pytest.approx(min(losses))
+    guesses = np.int64([row[0] for row in nnlite_command("predict run data.npz").rows[1:]])
+    assert result["test_accuracy"] == pytest.approx(np.mean(guesses == y[60:]))
 
 
 def test_a_test_table_is_matched_by_name_even_with_fewer_classes(nnlite_command, pets):
@@ -175,6 +195,8 @@ def test_only_auto_falls_back_to_the_cpu(nnlite_command, pets, monkeypatch):
         (f"{PETS} --epochs 0", "--epochs: got '0', expected a whole number above 0"),
         (f"{PETS} --lr nan", "--lr: got 'nan'"),
         (f"{PETS} --momentum 0.5", "--momentum goes with --optimizer sgd or rmsprop"),
+        (f"{PETS} --validate 10", "--validate: got '10', expected above 0 and below 1"),
+        (f"{PETS} --validate-every 5", "--validate-every goes with --validate"),
         (f"{PETS} --resume", "--resume needs --out"),
         (f"{PETS} --out pets.csv", "is a file, expected a folder"),
         (f"{PETS} --out pets.csv/run", "pets.csv/run: Not a directory"),
