@@ -1,13 +1,17 @@
 """Which columns of a table a run was trained on, and where those are in another table."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Iterable
 from typing import NamedTuple
+
+import numpy as np
 
 from nnlite.data.labels import Task
 from nnlite.data.tables import Table, TableFile
 
 FORMAT_OPTIONS = ("header", "delimiter", "decimal", "skip_rows", "encoding")
+_log = logging.getLogger("nnlite.cli")
 
 
 class Columns(NamedTuple):
@@ -31,11 +35,16 @@ def read_first(path: str, args: Namespace) -> tuple[Table, Columns]:
     place = {cell: position for position, cell in enumerate(cells)}
     names = [file.name(cell) if file.layout.names else None for cell in cells]
     chosen = Columns(names, [place[cell] for cell in features], place[label])
-    return file.read(features, label, args.task), chosen
+    return file.read(features, label, args.task, can_ignore=True), chosen
 
 
 def read_matching(
-    path: str, trained: Columns | None, args: Namespace, labelled: bool, task: Task | None = None
+    path: str,
+    trained: Columns | None,
+    args: Namespace,
+    labelled: bool,
+    task: Task | None = None,
+    classes: list[str] | None = None,
 ) -> Table:
     """The same columns of another table, with or without the label."""
     if trained is None:  # The run was trained on arrays, so every column is an input.
@@ -55,25 +64,41 @@ def read_matching(
         else:
             found, _ = file.choose(None, [], names)
     else:
-        found = _by_position(file, trained, wanted)
+        place = _by_position(file, trained, wanted)
+        if not labelled and trained.label in place:
+            _check_left_out(file, place[trained.label], classes)
+        found = [place[i] for i in wanted]
     return file.read(found[:-1], found[-1], task) if labelled else file.read(found, None)
 
 
-def _by_position(file: TableFile, trained: Columns, wanted: list[int]) -> list[int]:
+def _by_position(file: TableFile, trained: Columns, wanted: list[int]) -> dict[int, int]:
     """With no names to go by: all the training columns, all but the label, or just those wanted."""
     cells, _ = file.choose(None, [], None)
     every = range(len(trained.names))
     unlabelled = [i for i in every if i != trained.label or i in wanted]
     for present in (every, unlabelled, sorted(wanted)):
         if len(present) == len(cells):
-            place = dict(zip(present, cells, strict=True))
-            return [place[i] for i in wanted]
+            return dict(zip(present, cells, strict=True))
     raise ValueError(
         f"{file.path} has {len(cells)} columns and no names to match them by, expected "
         f"{len(every)} as in the training data"
         + f", or its {len(wanted)} in use"
         * (len(wanted) < len(every))
     )
+
+
+def _check_left_out(file: TableFile, cell: int, classes: list[str] | None) -> None:
+    """If this table has its label elsewhere, every input would be taken for its neighbour."""
+    try:
+        distinct = len(np.unique(file.read([cell], None).features)) if classes else 0
+    except ValueError:  # Names, or blanks for labels that are not known.
+        distinct = 0
+    if classes and distinct > 2 * len(classes):
+        raise ValueError(
+            f"{file.path}, column {cell + 1}: got {distinct:,} distinct numbers where the training "
+            f"data has its {len(classes)} classes. Order the columns as there, or delete the labels"
+        )
+    _log.info("%s: took column %d for the label, as in the training data", file.path, cell + 1)
 
 
 def _open(path: str, names: Iterable[str], args: Namespace) -> TableFile:

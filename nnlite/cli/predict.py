@@ -29,7 +29,8 @@ def run(args: Namespace) -> None:
         raise ValueError(f"{args.out} exists. Pass --overwrite or another --out")
     preparation, model = _load(args.folder)
     model.to(choose_device(args.device))
-    inputs = preparation.inputs(args.data, read_inputs(args.data, preparation.columns, args))
+    stored = read_inputs(args.data, preparation.columns, preparation.classes, args)
+    inputs = preparation.inputs(args.data, stored)
     outputs = Trainer(model).predict(DataLoader(inputs, TEST_BATCH))
     if not (finite := np.isfinite(outputs.numpy()).all(1)).all():
         raise ValueError(

@@ -21,6 +21,12 @@ from nnlite.data.labels import Task
 #: The usual names of an .npz file's inputs and labels, in lower case.
 _PAIRS = [("x", "y"), ("images", "labels"), ("features", "labels"), ("data", "target")]
 _PATTERNS = {"train": ("{}_train", "train_{}", "{}"), "test": ("{}_test", "test_{}")}
+_NO_TABLES = {
+    "folder": "a folder. Give one of its files",
+    "named": "a set of images",
+    "idx": "an IDX file",
+    "npz": "a zip archive. If it is a spreadsheet, save it as CSV",
+}
 
 
 class Samples(NamedTuple):
@@ -45,17 +51,21 @@ def read_train_and_test(args: Namespace) -> tuple[Samples, Samples | None]:
         assert table.labels is not None
         train, test = Samples(source, table.features, table.labels, table.classes, layout), None
     else:
-        _refuse_table_options(source, args, "label", "ignore")
+        _refuse_table_options(source, kind, args, "label", "ignore")
         train, test = _read_arrays(source, kind, args)
     return train, test if args.test is None else _read_test(args.test, train, args)
 
 
-def read_inputs(source: str, trained_on: Columns | None, args: Namespace) -> Array:
+def read_inputs(
+    source: str, trained_on: Columns | None, classes: list[str] | None, args: Namespace
+) -> Array:
     """The inputs to predict for: of a set that has two parts, the test part."""
     kind = _kind(source)
     if kind == "table":
-        return columns.read_matching(source, trained_on, args, labelled=False).features
-    _refuse_table_options(source, args)
+        return columns.read_matching(
+            source, trained_on, args, labelled=False, classes=classes
+        ).features
+    _refuse_table_options(source, kind, args)
     if kind == "named":
         return data.load_dataset(source, download=args.download).test_images
     if kind == "npz":
@@ -85,10 +95,13 @@ def _kind(source: str) -> str:
         return "idx" if idx.starts_as_idx(content.read(4)) else "table"
 
 
-def _refuse_table_options(source: str, args: Namespace, *more: str) -> None:
+def _refuse_table_options(source: str, kind: str, args: Namespace, *more: str) -> None:
+    got = f"{source} is {_NO_TABLES[kind]}"
+    if args.data is None:  # --ignore takes every word after it.
+        got = "got no DATA. Put it before the options"
     for option in (*more, *columns.FORMAT_OPTIONS):
         if getattr(args, option) is not None:
-            raise ValueError(f"{flag(option)} is for tables, and {source} is none")
+            raise ValueError(f"{flag(option)} is for tables, and {got}")
 
 
 def _read_arrays(source: str, kind: str, args: Namespace) -> tuple[Samples, Samples | None]:

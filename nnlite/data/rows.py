@@ -30,7 +30,10 @@ class Block(NamedTuple):
 
 
 class RowParser:
-    """`features` and `label` are places in a row. The first number that shows it sets `decimal`."""
+    """`features` and `label` are places in a row. The first number that shows it sets `decimal`.
+
+    `can_ignore` says that the user may leave a feature out, so a message may suggest it.
+    """
 
     def __init__(
         self,
@@ -39,9 +42,10 @@ class RowParser:
         label: int | None,
         dtype: DType,
         decimal: str | None,
+        can_ignore: bool,
     ) -> None:
         self.layout, self.features, self.label = layout, features, label
-        self.dtype, self.decimal = dtype, decimal
+        self.dtype, self.decimal, self._can_ignore = dtype, decimal, can_ignore
         self._last_line = ""
         self._margins = sorted(set(range(layout.width)) - set(layout.columns))
         # NumPy would read "4"5 as 45.
@@ -170,6 +174,8 @@ class RowParser:
             return CellError.got(cell, f"a number that fits in {self.dtype}")
         if not np.isnan(parse_number(cell.text, None)):
             return CellError.got(cell, f"{self.decimal!r} as the decimal mark, as in other cells")
+        if not self._can_ignore:
+            return CellError.got(cell, "a number")
         name = self.layout.names[i] if self.layout.names else ""
         column = name or self.layout.columns.index(i)
         return CellError.got(cell, f"a number. To leave the column out, pass ignore={column!r}")

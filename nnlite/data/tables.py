@@ -69,7 +69,9 @@ def read_table(
         encoding=encoding,
         max_bytes=max_bytes,
     )
-    return table.read(*table.choose(label, ignored, columns), task, dtype)
+    return table.read(
+        *table.choose(label, ignored, columns), task, dtype, can_ignore=columns is None
+    )
 
 
 class TableFile:
@@ -161,6 +163,7 @@ class TableFile:
         label: int | None,
         task: Task | None = None,
         dtype: dtypes.DType = dtypes.float32,
+        can_ignore: bool = False,
     ) -> Table:
         if task not in (None, "classify", "regress"):
             raise ValueError(f"read_table: got task={task!r}, expected 'classify' or 'regress'")
@@ -172,7 +175,7 @@ class TableFile:
         check_size(f"{self.path}: its arrays need", needed, source.max_bytes)
         values, lines = np.empty((most, len(features)), dtype), np.empty(most, np.int64)
         texts = np.empty(0 if label is None else most, np.dtypes.StringDType())
-        parser = RowParser(self.layout, features, label, dtype, self._decimal)
+        parser = RowParser(self.layout, features, label, dtype, self._decimal, can_ignore)
         try:
             with source.open() as text:
                 for block in parser.blocks(text):

@@ -38,6 +38,22 @@ def test_missing_columns_are_named(nnlite_command, pets):
     assert "has 2 columns and no names" in nnlite_command("predict run new").error
 
 
+def test_a_label_in_another_place_is_not_taken_for_an_input(nnlite_command):
+    x, y = np.random.default_rng(0).random((30, 2)), np.arange(30) % 2
+    np.savetxt("first", np.c_[y, x])
+    np.savetxt("last", np.c_[x, y], header="a b label")
+    nnlite_command("train first --label 0 --epochs 1 --out run")
+    assert "took column 1 for the label" in nnlite_command("predict run first").err
+    assert "column 1: got 30 distinct numbers" in nnlite_command("predict run last").error
+
+
+def test_a_bad_cell_gets_no_advice_that_only_training_can_take(nnlite_command, pets):
+    nnlite_command(TRAIN, "--epochs", 1)
+    pets[5][1] = "n/a"
+    write(pets, range(5))
+    assert nnlite_command("predict run new").error.endswith("got 'n/a', expected a number")
+
+
 def test_labels_that_a_spreadsheet_would_run_stay_text(nnlite_command):
     labels = ["=1+1", "+a", "-a", "@a", "＝1", "-5", "007", "a;=1", "a,b"]
     rows = [f'{",".join(map(str, x))},"{y}"\n' for x, y in zip(np.eye(9), labels, strict=True)]

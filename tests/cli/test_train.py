@@ -181,6 +181,8 @@ def test_only_auto_falls_back_to_the_cpu(nnlite_command, pets, monkeypatch):
         ("train .", "expected one file of train images"),
         ("train stripes/t10k-images-idx3-ubyte", "expected the folder"),
         ("train stripes --label 0", "--label is for tables"),
+        ("train wide.npz --label 0", "If it is a spreadsheet, save it as CSV"),
+        ("train --ignore id pets.csv --label kind", "got no DATA. Put it before the options"),
         ("train stripes --test pets.csv", "is a table, expected arrays"),
         ("train stripes --test wide.npz", "got samples of shape (5,), expected (9, 10)"),
         ("train pets.csv", "--label must be a position from 0 to 4 or one of 'id'"),
