@@ -17,6 +17,7 @@ WHERE = """DATA is a folder of .pgn files with moves in coordinates, such as 1. 
 some, named *_UCI_games.pgn, in https://github.com/maksimKorzh/wukong-xiangqi"""
 ORIGINAL = {"activation": "tanh", "lr": 1e-4, "batch_size": 128, "schedule": "constant"}
 BLOCKS = 6
+SAME_GAME = 40  # Records that agree for this many plies are copies, whatever follows.
 
 
 def parse(argv=None):
@@ -69,6 +70,18 @@ def batch_loss(model, batch):
     return train.Result(F.cross_entropy(scores, moves), scores, moves)
 
 
+def read_folder(folder):
+    """Each game once, by its longest record. A copy of a test game must not be trained on."""
+    games = {}
+    for path in common.find(folder, "*.pgn"):
+        games |= rules.read_games(path)
+    longest = {game[:SAME_GAME]: game for game in sorted(games, key=len)}
+    games = {game: where for game, where in games.items() if game == longest[game[:SAME_GAME]]}
+    if len(games) < 3:
+        raise ValueError(f"{folder} has {len(games)} distinct games, expected three or more")
+    return games
+
+
 def collate(samples):
     """For both sides: where each piece is, where it may go, and what it protects.
 
@@ -107,11 +120,7 @@ def draw_guesses(figure, samples, chances):
 def main(argv=None):
     args = parse(argv)
     with common.reading(args, WHERE) as folder:
-        games = {}
-        for path in common.find(folder, "*.pgn"):
-            games |= rules.read_games(path)
-        if len(games) < 3:
-            raise ValueError(f"{folder} has {len(games)} distinct games, expected three or more")
+        games = read_folder(folder)
         positions, moves, game_of = rules.replay(games)
     # By game, since a game's positions resemble each other.
     held_out = [max(1, len(games) // 50), max(1, len(games) // 10)]

@@ -32,6 +32,12 @@ def test_it_learns_an_opening():
     assert "12 games" in summary["note"] and Path("run/guesses.png").exists()
 
 
+def test_records_that_part_only_late_are_one_game(monkeypatch):
+    monkeypatch.setattr(xiangqi, "SAME_GAME", 7)
+    Path("c.pgn").write_text(f"{OPENING} 4. a3a4 g6g5 5. b0a2")
+    assert sorted(map(len, xiangqi.read_folder(Path()))) == [8, 8, 8, 9]
+
+
 def test_the_original_resumes_and_evaluates():
     assert_resumes_and_evaluates(
         xiangqi, ["."], "--original", "--batch-size", 4, "--every", 2, steps=5, stop_at=3
