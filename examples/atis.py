@@ -6,6 +6,7 @@
 --batch-size counts words. Accuracy is per token, with each sentence's BOS and EOS, as CNTK counts.
 """
 
+import math
 import re
 
 import numpy as np
@@ -41,19 +42,20 @@ def parse(argv=None):
 class Tagger(nn.Module):
     def __init__(self, args, words, labels):
         super().__init__()
-        both_ways, self.per_word = args.kind.startswith("bi"), args.task == "slots"
-        size = -(-args.hidden // (1 + both_ways))
+        self.per_word = args.task == "slots"
+        directions = 2 if args.kind.startswith("bi") else 1
+        size = math.ceil(args.hidden / directions)
         self.embed = nn.Embedding(words, 150)
         nn.init.normal_(self.embed.weight, std=0.1)  # A word that training lacks then says little.
-        self.recur = KINDS[args.kind](150, size, batch_first=True, bidirectional=both_ways)
-        self.label = nn.Linear(size * (1 + both_ways), labels)
+        self.recur = KINDS[args.kind](150, size, batch_first=True, bidirectional=directions == 2)
+        self.label = nn.Linear(size * directions, labels)
         self.drop = nn.Dropout(args.dropout)
 
     def forward(self, words, lengths):
         states, last = self.recur(self.drop(self.embed(words)), lengths=lengths)
         if not self.per_word:
             last = last[0] if isinstance(last, tuple) else last  # An LSTM also gives its cells.
-            states = nnlite.cat(list(last), 1)
+            states = nnlite.cat(list(last), 1)  # The directions, side by side.
         return self.label(self.drop(states))
 
 

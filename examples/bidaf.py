@@ -67,27 +67,27 @@ class Highway(nn.Module):
 class BiDAF(nn.Module):
     def __init__(self, vectors, letters, hidden, match, dropout):
         super().__init__()
-        size, self.match = vectors.shape[1] + hidden, match
+        self.match = match
+        size = vectors.shape[1] + hidden
         self.words = nn.Embedding.from_pretrained(nnlite.tensor(vectors))
         self.letters = nn.Embedding(letters, 8, padding_idx=0)
         self.spelling = nn.Conv1d(8, hidden, 5)
         self.highways = nn.Sequential(Highway(size), Highway(size))
         lstm = functools.partial(nn.LSTM, hidden_size=hidden, batch_first=True, bidirectional=True)
-        self.encoder = lstm(size + match)
+        self.encoder = lstm(size + 1 if match else size)
         self.similarity = nn.Parameter(nnlite.randn(3, 2 * hidden) / (6 * hidden) ** 0.5)
-        self.modelling, self.ending = (
-            lstm(8 * hidden, num_layers=2, dropout=dropout),
-            lstm(2 * hidden),
-        )
+        self.modelling = lstm(8 * hidden, num_layers=2, dropout=dropout)
+        self.ending = lstm(2 * hidden)
         self.start, self.end = (nn.Linear(10 * hidden, 1, bias=False) for _ in range(2))
         self.drop = nn.Dropout(dropout)
 
     def encode(self, table, text, other):
         """A text's states, its lengths and where it is padding."""
-        x, padding = self.drop(F.embedding(text[..., 0], table)), text[..., 0] == 0
+        rows, caseless = text.unbind(2)  # See `collator`.
+        x, padding = self.drop(F.embedding(rows, table)), rows == 0
         if self.match:
-            in_both = (text[:, :, None, 1] == other[:, None, :, 1]).any(2)
-            x = nnlite.cat([x, 3 * in_both[..., None].to(x.dtype)], 2)
+            in_both = (caseless[:, :, None] == other[:, None, :, 1]).any(2)
+            x = nnlite.cat([x, 3 * in_both[..., None].to(x.dtype)], 2)  # 3, to stand out.
         lengths = (~padding).sum(1)
         return self.encoder(x, lengths=lengths)[0], lengths, padding
 
@@ -169,18 +169,21 @@ def marks(prefix, questions, spans):
 def read_questions(folder):
     """The questions for training, validation and test. No article is in two of them."""
     files = common.find(folder, "*train*.json", "*dev*.json")
-    tests = [path for path in files if "train" not in path.name]
-    if len(files) > 1 and (len(files), len(tests)) != (2, 1):
+    trains = [path for path in files if "train" in path.name.lower()]
+    devs = [path for path in files if path not in trains]
+    if len(trains) > 1 or len(devs) > 1:
         names = ", ".join(path.name for path in files)
         raise ValueError(f"{folder} has {names}, expected one train file, one dev file, or both")
-    articles = squad.read_articles(files[0] if len(files) == 1 else (set(files) - set(tests)).pop())
+    articles = squad.read_articles((trains or devs)[0])
     if len(articles) < 3:
         raise ValueError(f"{folder} has {len(articles)} articles to split, expected three or more")
-    held_out = [max(1, len(articles) // 16), max(1, len(articles) // 6) if len(files) == 1 else 0]
-    parts = data.random_split(articles, [len(articles) - sum(held_out), *held_out])
-    if len(files) == 2:
-        parts[2] = squad.read_articles(tests[0])
-    return [[question for article in part for question in article] for part in parts]
+    to_validate = max(1, len(articles) // 16)
+    to_test = 0 if trains and devs else max(1, len(articles) // 6)
+    sizes = [len(articles) - to_validate - to_test, to_validate, to_test]
+    training, validation, test = data.random_split(articles, sizes)
+    if trains and devs:
+        test = squad.read_articles(devs[0])
+    return [[q for article in part for q in article] for part in (training, validation, test)]
 
 
 def main(argv=None):

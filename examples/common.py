@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import fnmatch
 import importlib.util
+import io
 import json
 import math
 import sys
@@ -16,7 +17,8 @@ from nnlite import nn, optim, train
 
 LAST, BEST = "last.safetensors", "best.safetensors"
 #: These flags belong to one command. All others are the run's settings, which checkpoints keep.
-OF_THE_COMMAND = ("data", "out", "device", "resume", "evaluate", "prompt", "write", "temperature")
+OF_THE_COMMAND = {"data", "out", "device", "resume", "evaluate", "checkpoint", "enlarge"}
+OF_THE_COMMAND |= {"prompt", "write", "temperature"}
 
 
 def count(text):
@@ -58,14 +60,8 @@ def make_parser(name, doc, *, data, steps, batch_size, lr):
     add("--lr", type=amount, default=lr, help="the highest learning rate")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--resume", action="store_true", help="continue the run in DIR, with its settings")
-    mode(
-        "--evaluate",
-        metavar="CHECKPOINT",
-        nargs="?",
-        type=Path,
-        const=True,
-        help="do not train: test the run in DIR, or this checkpoint",
-    )
+    mode("--evaluate", action="store_true", help="do not train: test the run in DIR")
+    add("--checkpoint", metavar="FILE", type=Path, help="resume or evaluate from this one")
     return parser
 
 
@@ -74,6 +70,8 @@ def parse(parser, argv, original=None):
 
     With --resume or --evaluate, the checkpoint's settings hold, and only --steps may differ.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack some of DATA's characters.
+        sys.stdout.reconfigure(errors="replace")
     if original:
         changes = ", ".join(f"{name.replace('_', ' ')} {x}" for name, x in original.items())
         parser.add_argument("--original", action="store_true", help=f"as published: {changes}")
@@ -81,26 +79,30 @@ def parse(parser, argv, original=None):
     args = parser.parse_args(argv)
     if original and args.original:
         parser.set_defaults(**original)
-    if path := _checkpoint(args):
-        args = _with_saved_settings(parser, argv, path)
-    elif (args.out / LAST).exists():
-        sys.exit(f"{args.out} holds an earlier run. Add --resume or --evaluate, or change --out")
-    else:
-        args = parser.parse_args(argv)
-    with as_message(OSError, ValueError, RuntimeError):
-        nnlite.zeros(1, device=args.device)
+    if args.checkpoint and not (args.resume or args.evaluate):
+        sys.exit("got --checkpoint, expected --resume or --evaluate with it")
+    path = starting_point(args)
+    args = _with_saved_settings(parser, argv, path) if path else parser.parse_args(argv)
+    if (args.out / LAST).exists():
+        if path is None:
+            sys.exit(
+                f"{args.out} holds an earlier run. Add --resume or --evaluate, or change --out"
+            )
+        if path.parent.resolve() != args.out.resolve():
+            sys.exit(f"{args.out} holds another run than that of {path}. Change --out")
+    with as_message(ValueError, RuntimeError):
+        nnlite.zeros(1, device=args.device)  # A missing GPU shows now, before DATA is read.
         nnlite.manual_seed(args.seed)
-        args.out.mkdir(parents=True, exist_ok=True)
     return args
 
 
-def _checkpoint(args):
-    """The checkpoint that this command starts from, if any."""
-    if isinstance(args.evaluate, Path):
-        return args.evaluate
-    return (
-        args.out / LAST if args.evaluate or (args.resume and (args.out / LAST).exists()) else None
-    )
+def starting_point(args):
+    """The checkpoint that this command starts from, or None for a new run."""
+    if args.checkpoint:
+        return args.checkpoint
+    if args.evaluate or (args.resume and (args.out / LAST).exists()):
+        return args.out / LAST
+    return None
 
 
 def _with_saved_settings(parser, argv, path):
@@ -170,15 +172,17 @@ def init_as_tensorspark(model, scale):
 def schedule(optimizer, args):
     """A rate that climbs for a twentieth of --steps, and then falls to 0 along a cosine.
 
-    Unlike OneCycleLR, it stretches when a run resumes with more steps.
+    Unlike OneCycleLR, it stretches when a run resumes with more steps. `--schedule constant`
+    gives None, which leaves the rate alone.
     """
 
     def factor(step):
         climb = min(20 * (step + 1) / args.steps, 1)
         return climb * (1 + math.cos(math.pi * step / args.steps)) / 2
 
-    constant = getattr(args, "schedule", None) == "constant"
-    return None if constant else optim.lr_scheduler.LambdaLR(optimizer, factor)
+    if getattr(args, "schedule", None) == "constant":
+        return None
+    return optim.lr_scheduler.LambdaLR(optimizer, factor)
 
 
 def run_folder(args, **vocabularies):
@@ -193,7 +197,7 @@ def vocabularies(args, **fresh):
 
     A word's place in its list is its row of weights, so a run's lists never change.
     """
-    path = _checkpoint(args)
+    path = starting_point(args)
     return train.read_checkpoint(path)["user_data"]["vocabularies"] if path else fresh
 
 
@@ -205,24 +209,27 @@ def numbering(vocabulary):
 
 def fit(trainer, args, batches, validation=None, *, best=False, **options):
     """Train, or with --evaluate only load. `best` ends on the weights that validated best."""
+    with as_message(OSError, train.CheckpointError):
+        args.out.mkdir(parents=True, exist_ok=True)
+        if start := starting_point(args):
+            trainer.load(start)
     if not args.evaluate:
-        if args.resume and (args.out / LAST).exists():
-            with as_message(train.CheckpointError):
-                trainer.load(args.out / LAST)
-            trainer.user_data["settings"] = _settings(args)  # --steps may have grown.
+        trainer.user_data["settings"] = _settings(args)  # --steps may have grown.
+        errors = [OSError, train.NonFiniteError]
+        if start:
+            errors.append(ValueError)  # DATA is no longer of the size that the run began with.
         try:
-            # A run that resumes on data of another size raises a ValueError.
-            with as_message(OSError, train.NonFiniteError, *[ValueError] * args.resume):
+            with as_message(*errors):
                 trainer.fit(batches, validation, steps=args.steps, **options)
         except KeyboardInterrupt:
             print("To continue, add --resume", file=sys.stderr)
             sys.exit(130)
         if _can_draw():
             train.plot_curves(args.out)
-    path = args.out / (BEST if best and (args.out / BEST).exists() else LAST)
-    if args.evaluate or path.name == BEST:
+    chosen_by_hand = args.evaluate and args.checkpoint
+    if best and not chosen_by_hand and (args.out / BEST).exists():
         with as_message(train.CheckpointError):
-            trainer.load(args.evaluate if isinstance(args.evaluate, Path) else path)
+            trainer.load(args.out / BEST)
 
 
 def ridge(inputs, targets):
@@ -232,22 +239,28 @@ def ridge(inputs, targets):
     """
     centre, offset = inputs.mean(0, np.float64), targets.mean(0, np.float64)
     x, y = inputs - centre, (targets - offset).reshape(len(targets), -1)
-    # The directions of the data, from the smaller of its two products with itself.
-    wide = x.shape[1] > len(x)
-    sizes, vectors = np.linalg.eigh(x @ x.T if wide else x.T @ x)
-    real = sizes > 1e-10 * sizes.max()
-    sizes, vectors = sizes[real], vectors[:, real]
-    rows = vectors if wide else x @ vectors / np.sqrt(sizes)
-    along, squares = rows.T @ y, rows**2
+    u, squares = _directions(x)  # These serve every penalty.
+    along = u.T @ y
 
     def error_if_left_out(penalty):
-        kept = sizes / (sizes + penalty)
-        leverage = squares @ kept + 1 / len(x)
-        return np.mean(((y - rows @ (kept[:, None] * along)) / (1 - leverage)[:, None]) ** 2)
+        """Leaving a row out of the fit divides its residual by 1 − its leverage."""
+        kept = squares / (squares + penalty)
+        residuals = y - u @ (kept[:, None] * along)
+        leverage = u**2 @ kept + 1 / len(x)
+        return np.mean((residuals / (1 - leverage[:, None])) ** 2)
 
     penalty = min(np.logspace(-3, 6, 19), key=error_if_left_out)
-    weights = x.T @ (rows @ (along / (sizes + penalty)[:, None]))
+    weights = x.T @ (u @ (along / (squares + penalty)[:, None]))
     return lambda new: ((new - centre) @ weights).reshape(-1, *targets.shape[1:]) + offset
+
+
+def _directions(x):
+    """U and S² of the singular value decomposition, from the smaller product of x with itself."""
+    wide = x.shape[1] > len(x)
+    squares, vectors = np.linalg.eigh(x @ x.T if wide else x.T @ x)
+    nonzero = squares > 1e-10 * squares.max()
+    squares, vectors = squares[nonzero], vectors[:, nonzero]
+    return (vectors if wide else x @ vectors / np.sqrt(squares)), squares
 
 
 def report(args, trainer, results, baseline, baseline_results, note=None):

@@ -7,6 +7,8 @@ An episode's return is the number of moves that the pole stays up, 500 at most. 
 as readily as it learns, so the test goes to the network that did best in validation episodes.
 """
 
+import argparse
+import math
 import sys
 
 import gymnasium
@@ -23,13 +25,26 @@ TEST_SEED, VALIDATION_SEED, FIRST_TRAINING_SEED = 0, 1, 2
 FOR_EVER = 1 / (1 - DISCOUNT)  # The value of never falling, which no state can exceed.
 SIDE = 28
 TYPICAL_STATE = np.float32([0.5, 0.5, 0.05, 0.5])  # Place, speed, angle, and the angle's speed.
-ORIGINAL = {"target_every": 1, "gap": 0.0, "schedule": "constant"}
+ORIGINAL = {
+    "widths": [32, 64, 1024],
+    "target_every": 1,
+    "gap": 0.0,
+    "optimistic": False,
+    "schedule": "constant",
+}
 
 
 def parse(argv=None):
     parser = common.make_parser("dqn", __doc__, data=None, steps=12_000, batch_size=128, lr=1e-3)
     add = parser.add_argument
     add("--pixels", action="store_true", help="see drawings of the cart in place of its state")
+    add("--widths", type=common.count, nargs=3, default=[8, 16, 128], help="of the pixels' layers")
+    add(
+        "--optimistic",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="values start at that of never falling, and no target goes above it",
+    )
     add(
         "--target-every",
         type=common.count,
@@ -59,30 +74,30 @@ def observed(histories, pixels):
     return np.stack([now, 5 * (now - before)], axis=1)
 
 
-def q_network(pixels):
-    if not pixels:
-        layers = [nn.Linear(4, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU()]
+def q_network(args):
+    if args.pixels:
+        first, second, hidden = args.widths
+        layers = [nn.Conv2d(2, first, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)]
+        layers += [nn.Conv2d(first, second, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)]
+        layers += [nn.Flatten(), nn.Linear(second * (SIDE // 4) ** 2, hidden), nn.ReLU()]
     else:
-        layers = [
-            *(nn.Conv2d(2, 8, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
-            *(nn.Conv2d(8, 16, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
-            *(nn.Flatten(), nn.Linear(16 * (SIDE // 4) ** 2, 128), nn.ReLU()),
-        ]
-    values = nn.Linear(128, ACTIONS)
-    # It starts out sure that the pole stays up for ever, so all that is left to learn is the falls.
-    nn.init.constant_(values.bias, FOR_EVER)
+        hidden = 128
+        layers = [nn.Linear(4, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()]
+    values = nn.Linear(hidden, ACTIONS)
+    if args.optimistic:  # Sure that the pole stays up for ever, it has only the falls to learn.
+        nn.init.constant_(values.bias, FOR_EVER)
     return nn.Sequential(*layers, values)
 
 
 def build_model(args):
     """The network that learns, the copy that makes its targets, and the best one so far."""
-    model = nn.ModuleDict({name: q_network(args.pixels) for name in ("online", "target", "best")})
+    model = nn.ModuleDict({name: q_network(args) for name in ("online", "target", "best")})
     for name in ("target", "best"):
         model[name].requires_grad_(False).load_state_dict(model["online"].state_dict())
     return model
 
 
-def batch_loss(model, batch, gap=0.0):
+def batch_loss(model, batch, gap=0.0, ceiling=FOR_EVER):
     """The target is the network's own output, with a better guess for the action it took.
 
     One move matters little, so the two values differ by less than their errors. `gap` pushes the
@@ -90,7 +105,7 @@ def batch_loss(model, batch, gap=0.0):
     """
     seen, actions, rewards, seen_next, fell = batch
     values = model["online"](seen)
-    future = DISCOUNT * model["target"](seen_next).amax(1).clamp(max=FOR_EVER) * (1 - fell)
+    future = DISCOUNT * model["target"](seen_next).amax(1).clamp(max=ceiling) * (1 - fell)
     settled, taken = model["target"](seen), actions[:, None]
     regret = settled.amax(1, keepdim=True) - settled.gather(1, taken)
     targets = values.detach().scatter(1, taken, (rewards + future)[:, None] - gap * regret)
@@ -208,9 +223,10 @@ def main(argv=None):
     model = build_model(args).to(args.device)
     player = Player(model, args)
     optimizer = optim.Adam(model["online"].parameters(), args.lr)
+    ceiling = FOR_EVER if args.optimistic else math.inf
     trainer = train.Trainer(
         model,
-        forward=lambda model, batch: batch_loss(model, batch, args.gap),
+        forward=lambda model, batch: batch_loss(model, batch, args.gap, ceiling),
         optimizer=optimizer,
         scheduler=common.schedule(optimizer, args),
         schedule_by="step",
@@ -220,17 +236,9 @@ def main(argv=None):
     common.fit(trainer, args, player)
 
     dice = np.random.default_rng(0)
-    common.report(
-        args,
-        trainer,
-        {
-            "test_return": mean_return(
-                lambda x: best_actions(model["best"], x, args), 100, TEST_SEED
-            )
-        },
-        "random moves",
-        {"test_return": mean_return(lambda x: dice.integers(ACTIONS, size=len(x)), 100, TEST_SEED)},
-    )
+    learned = mean_return(lambda x: best_actions(model["best"], x, args), 100, TEST_SEED)
+    random = mean_return(lambda x: dice.integers(ACTIONS, size=len(x)), 100, TEST_SEED)
+    common.report(args, trainer, {"test_return": learned}, "random moves", {"test_return": random})
     common.draw(args, "returns.png", draw_returns, player)
 
 

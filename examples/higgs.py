@@ -33,10 +33,14 @@ def parse(argv=None):
 
 def build_model(args):
     model = nn.Sequential(
-        *(nn.Linear(FEATURES, args.width), nn.ReLU()),
-        *(nn.Linear(args.width, args.width), nn.ReLU()),
-        *(nn.Linear(args.width, args.width), nn.ReLU()),
-        *(nn.Dropout(0.5), nn.Linear(args.width, 1)),
+        nn.Linear(FEATURES, args.width),
+        nn.ReLU(),
+        nn.Linear(args.width, args.width),
+        nn.ReLU(),
+        nn.Linear(args.width, args.width),
+        nn.ReLU(),
+        nn.Dropout(0.5),
+        nn.Linear(args.width, 1),
     )
     if args.init == "normal":
         common.init_as_tensorspark(model, 0.01)
@@ -54,9 +58,10 @@ def read_events(path):
     rows = data.read_table(path, max_bytes=2**34).features
     if rows.shape[1] != FEATURES + 1:
         raise ValueError(f"{path} has {rows.shape[1]} columns, expected {FEATURES + 1}")
-    for label in (0, -1):
-        if np.isin(rows[:, label], (0, 1)).all():
-            return np.roll(rows, -label, axis=1)
+    if np.isin(rows[:, 0], (0, 1)).all():
+        return rows
+    if np.isin(rows[:, -1], (0, 1)).all():
+        return np.roll(rows, 1, axis=1)
     raise ValueError(f"{path}: expected a first or a last column with nothing but 0 and 1")
 
 
@@ -74,7 +79,7 @@ def logistic_regression(features, labels):
     """The baseline's weights, without the bias, by Newton's method."""
     x, weights = np.column_stack([features, np.ones(len(features))]), np.zeros(FEATURES + 1)
     for _ in range(8):
-        p = (1 + np.tanh(x @ weights / 2)) / 2
+        p = (1 + np.tanh(x @ weights / 2)) / 2  # The sigmoid, in a form that cannot overflow.
         curvature = (x.T * (p * (1 - p))) @ x + np.eye(len(weights))
         weights -= np.linalg.solve(curvature, x.T @ (p - labels) + weights)
     return weights[:-1]
@@ -96,7 +101,8 @@ def main(argv=None):
     with common.reading(args, WHERE) as folder:
         rows = np.random.default_rng(0).permutation(read_folder(folder))
     labels, features = rows[:, 0], rows[:, 1:]
-    fifth, held_out = len(rows) // 5, len(rows) // 5 + min(len(rows) // 12, 20_000)
+    fifth = len(rows) // 5
+    held_out = fifth + min(len(rows) // 12, 20_000)
     test, validation, training = slice(fifth), slice(fifth, held_out), slice(held_out, None)
     mean, spread = features[training].mean(0, float), features[training].std(0, float)
     features = ((features - mean) / np.where(spread > 0, spread, 1)).astype(np.float32)

@@ -7,6 +7,7 @@ test clicks on items that the training file lacks are left out.
 """
 
 import collections
+import math
 
 import numpy as np
 
@@ -72,8 +73,10 @@ def read_sessions(folder, part):
     table = data.read_table(path, columns=["SessionId", "ItemId", "Time"], dtype=nnlite.float64)
     if (names := table.features[:, :2]).max() >= 2**53:
         raise ValueError(f"{path} has the id {names.max():.3g}, expected up to 15 digits")
-    sessions, items, _ = table.features[np.lexsort(table.features.T[[2, 0]])].T
-    return [x.tolist() for x in np.split(items, np.flatnonzero(np.diff(sessions)) + 1)]
+    sessions, items, times = table.features.T
+    order = np.lexsort([times, sessions])  # By session, and within one by time.
+    starts = np.flatnonzero(np.diff(sessions[order])) + 1
+    return [x.tolist() for x in np.split(items[order], starts)]
 
 
 def prefixes(name, sessions, items):
@@ -84,7 +87,8 @@ def prefixes(name, sessions, items):
         raise ValueError(f"no {name} session has two clicks on items of the training file")
     clicks = np.zeros((len(cuts), LONGEST), np.int64)
     for row, (session, cut) in zip(clicks, cuts, strict=True):
-        row[:cut] = session[:cut][-LONGEST:]
+        recent = session[:cut][-LONGEST:]
+        row[: len(recent)] = recent
     return clicks, np.array([session[cut] for session, cut in cuts])
 
 
@@ -113,7 +117,7 @@ def main(argv=None):
         seen = sorted({item for session in sessions for item in session})
         items = common.vocabularies(args, items=[None, *seen])["items"]
         usable = [session for session in sessions if len(session) > 1]
-        held_out = -(-len(usable) // 20)
+        held_out = math.ceil(len(usable) / 20)
         learned, checked = data.random_split(usable, [len(usable) - held_out, held_out])
         training = prefixes("training", learned, items)
         validation = prefixes("validation", checked, items)
@@ -121,17 +125,16 @@ def main(argv=None):
 
     model = build_model(args, items).to(args.device)
     optimizer = optim.Adam(model.parameters(), args.lr)
-    in_steps = args.schedule == "step"
+    if args.schedule == "step":
+        scheduler, unit = optim.lr_scheduler.StepLR(optimizer, 80), "epoch"
+    else:
+        scheduler, unit = common.schedule(optimizer, args), "step"
     trainer = train.Trainer(
         model,
         forward=batch_loss,
         optimizer=optimizer,
-        scheduler=(
-            optim.lr_scheduler.StepLR(optimizer, 80)
-            if in_steps
-            else common.schedule(optimizer, args)
-        ),
-        schedule_by="epoch" if in_steps else "step",
+        scheduler=scheduler,
+        schedule_by=unit,
         metrics=[train.RecallAtK(TOP), train.MRRAtK(TOP)],
         **common.run_folder(args, items=items),
     )

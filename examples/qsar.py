@@ -83,7 +83,8 @@ def read_molecules(folder, pattern, names=None):
 
 
 def draw_predictions(figure, measured, predicted):
-    axes = figure.add_subplot(xlabel="measured activity", ylabel="predicted", aspect=1)
+    axes = figure.add_subplot(xlabel="measured activity", ylabel="predicted")
+    axes.set_aspect(1, adjustable="datalim")
     axes.scatter(measured, predicted, s=10, alpha=0.5)
     axes.axline((measured.mean(), measured.mean()), slope=1, color="gray", linestyle=":")
 

@@ -7,6 +7,7 @@ Convolutions encode each frame, and a dense or recurrent head reads the frames i
 DATA it trains on a synthetic signal. The last fifth of the sequences is kept for the test.
 """
 
+import math
 import sys
 from pathlib import Path
 
@@ -51,9 +52,11 @@ class Regressor(nn.Module):
             padding = (kernel[0] // 2, kernel[1] // 2)
             convolution = nn.Conv2d(channels, filters, kernel, stride, padding, bias=False)
             layers += [convolution, nn.BatchNorm2d(filters), nn.LeakyReLU()]
-            channels, bands, window = filters, -(-bands // stride[0]), -(-window // stride[1])
+            channels = filters
+            bands, window = math.ceil(bands / stride[0]), math.ceil(window / stride[1])
         layers += [nn.Flatten(), nn.Linear(channels * bands * window, WIDTH), nn.LeakyReLU()]
-        self.encoder, self.frozen = nn.Sequential(*layers).requires_grad_(not frozen), frozen
+        self.encoder = nn.Sequential(*layers).requires_grad_(not frozen)
+        self.frozen = frozen
         if head == "dense":
             self.head = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.LeakyReLU())
         else:
@@ -82,9 +85,8 @@ def build_model(args, bands, window, outputs):
 def batch_loss(model, batch, weights=1.0, sparsity=0.0):
     inputs, targets = batch
     y = model(inputs)
-    return train.Result(
-        (((y - targets) * weights) ** 2).mean() + sparsity * y.abs().mean(), y, targets
-    )
+    errors = (y - targets) * weights
+    return train.Result((errors**2).mean() + sparsity * y.abs().mean(), y, targets)
 
 
 def synthetic(sequences=400, frames=40, bands=32, window=3):
@@ -161,7 +163,7 @@ def main(argv=None):
     model = build_model(args, *x.shape[2:], y.shape[2]).to(args.device)
     if args.encoder:
         load_encoder(model, args.encoder)
-    elif args.freeze and not (args.evaluate or (args.out / common.LAST).exists()):
+    elif args.freeze and not common.starting_point(args):
         sys.exit("got --freeze, expected --encoder CHECKPOINT with it")
     # CNTK states the momentum for 300 samples, and here each frame is a sample.
     momentum = optim.cntk.momentum_from_reference(0.9, args.batch_size * x.shape[1], 300)
@@ -186,10 +188,9 @@ def main(argv=None):
     common.fit(trainer, args, batches(training, shuffle=True), batches(validation))
 
     network = trainer.predict(batches(test)).numpy()
-    linear = common.ridge(
-        x[training].reshape(-1, x[0, 0].size), y[training].reshape(-1, y.shape[2])
-    )
-    linear = linear(x[test].reshape(-1, x[0, 0].size)).reshape(network.shape)
+    frames = x.reshape(*x.shape[:2], -1)
+    of_frame = common.ridge(np.concatenate(frames[training]), np.concatenate(y[training]))
+    linear = np.stack([of_frame(sequence) for sequence in frames[test]])
     common.report(
         args,
         trainer,

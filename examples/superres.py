@@ -88,8 +88,8 @@ class Patches(train.SampleLosses):
 
     def __getitem__(self, index):
         picture, top, left, turn = self.places[index]
-        sides = (PATCH + 2 * MARGIN, PATCH)
-        cuts = [x[top:, left:][:n, :n] for x, n in zip(self.pairs[picture], sides, strict=True)]
+        blurred, sharp = (x[top:, left:] for x in self.pairs[picture])
+        cuts = blurred[: PATCH + 2 * MARGIN, : PATCH + 2 * MARGIN], sharp[:PATCH, :PATCH]
         return [np.rot90(cut.T if turn > 3 else cut, turn)[None].copy() for cut in cuts]
 
     def on_epoch(self, trainer, row):
@@ -136,7 +136,7 @@ def read_pair(path):
 
 def read_pairs(folder, names, fewest):
     places = [x for x in sorted(folder.iterdir()) if x.name.lower() in names and x.is_dir()]
-    files = [x for place in places[:1] for x in sorted(place.iterdir()) if x.name[0] != "."]
+    files = sorted(places[0].glob("[!.]*")) if places else []
     files = [x for x in files if x.suffix.lower() in Image.registered_extensions()]
     if len(files) < fewest:
         wanted = f"{fewest} or more in a folder named {' or '.join(names)}"
@@ -203,6 +203,7 @@ def train_and_test(args):
     with common.reading(args, WHERE) as folder:
         pairs = read_pairs(folder, ("t91", "train"), fewest=2)
         inputs, originals = zip(*read_pairs(folder, ("set5", "test"), fewest=1), strict=True)
+    # Every fifteenth picture is for validation.
     validation = data.DataLoader(Patches(pairs[::15], 16 * args.batch_size), args.batch_size)
     patches = Patches([x for i, x in enumerate(pairs) if i % 15], args.round * args.batch_size)
     trainer = build_trainer(args, [patches])

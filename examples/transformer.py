@@ -6,8 +6,6 @@
 The last tenth of the text is the test, and the twentieth before it is for validation.
 """
 
-import sys
-
 import numpy as np
 
 import common
@@ -143,8 +141,7 @@ def main(argv=None):
 
     written = write(trainer, characters, args)
     (args.out / "written.txt").write_text(written, encoding="utf-8")
-    encoding = sys.stdout.encoding or "utf-8"  # A console may lack some of the text's characters.
-    print(written.encode(encoding, "replace").decode(encoding), end="\n\n")
+    print(written, end="\n\n")
     common.report(
         args,
         trainer,

@@ -1,5 +1,6 @@
 """What all scripts share, through the smallest script that there could be."""
 
+import io
 import sys
 from pathlib import Path
 
@@ -45,7 +46,9 @@ def test_the_summary_holds_the_result_and_the_baseline():
 def test_missing_data_says_where_to_get_it():
     assert refusal(script) == "line.py needs DATA.\nAsk the author."
     assert refusal(script, "elsewhere") == "line.py cannot find elsewhere.\nAsk the author."
-    assert refusal(script, "run").endswith("a file named like *.txt\nAsk the author.")
+    Path("empty").mkdir()
+    assert refusal(script, "empty").endswith("a file named like *.txt\nAsk the author.")
+    assert not Path("run").exists()
 
 
 def test_a_file_and_its_gzipped_copy_are_one():
@@ -79,14 +82,33 @@ def test_a_run_resumes_with_its_settings_and_may_grow():
 def test_the_best_weights_are_tested_on_request():
     assert run(script, ".", "--best")["test_weight"] == pytest.approx(0.36)
     assert run(script, ".", "--evaluate")["step"] == 2
-    assert run(script, ".", "--evaluate", "run/last.safetensors", out="other")["step"] == 4
+    assert run(script, "--evaluate", ".", "--checkpoint", "run/last.safetensors")["step"] == 4
+
+
+@pytest.mark.parametrize("out", ["run", "branch"])
+def test_a_run_resumes_from_a_given_checkpoint(out):
+    run(script, ".")
+    flags = ["--resume", "--checkpoint", "run/best.safetensors", "--steps", 3]
+    assert run(script, ".", *flags, out=out)["test_weight"] == pytest.approx(1 - 0.8**3)
+    assert train.read_checkpoint(f"{out}/last.safetensors")["progress"]["step"] == 3
+
+
+@pytest.mark.parametrize("mode", ["--resume", "--evaluate"])
+def test_another_runs_checkpoint_leaves_this_runs_results_alone(mode):
+    run(script, ".")
+    run(script, ".", "--lr", 0.2, out="other")
+    assert "holds another run" in refusal(
+        script, ".", mode, "--checkpoint", "other/last.safetensors"
+    )
 
 
 def test_a_checkpoint_that_does_not_fit_is_named():
     assert "last.safetensors" in refusal(script, ".", "--evaluate")
-    assert "target.txt" in refusal(script, ".", "--evaluate", "target.txt")
+    assert "target.txt" in refusal(script, ".", "--evaluate", "--checkpoint", "target.txt")
     train.Trainer(nn.Linear(1, 1)).save("other.safetensors")
-    assert "from another program" in refusal(script, ".", "--evaluate", "other.safetensors")
+    flags = [".", "--checkpoint", "other.safetensors"]
+    assert "from another program" in refusal(script, *flags, "--evaluate")
+    assert "expected --resume or --evaluate" in refusal(script, *flags)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -98,6 +120,13 @@ def test_a_run_that_blows_up_names_the_step():
 def test_a_bad_number_is_refused(flag, capsys):
     refusal(script, ".", flag)
     assert "expected a" in capsys.readouterr().err
+
+
+def test_a_console_may_lack_characters(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    common.parse(common.make_parser("line", "", data=None, steps=1, batch_size=1, lr=1), [])
+    print("café", end="", flush=True)
+    assert console.buffer.getvalue() == b"caf?"
 
 
 def test_an_unknown_device_is_refused():

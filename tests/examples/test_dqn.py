@@ -22,6 +22,12 @@ def test_it_resumes_in_mid_episode_with_a_full_memory(flag, monkeypatch):
     assert_resumes_and_evaluates(dqn, [], flag, "--batch-size", 4, steps=20, stop_at=11)
 
 
+def test_the_original_is_the_mnist_network_and_starts_with_no_hopes():
+    network = dqn.q_network(dqn.parse(["--original", "--pixels"]))
+    assert [len(x.bias) for x in network if hasattr(x, "bias")] == [32, 64, 1024, 2]
+    assert network[-1].bias.abs().max() < 1
+
+
 @pytest.mark.parametrize("flags", [[], ["--pixels"]])
 def test_it_matches_torch(flags):
     args = dqn.parse(flags)
