@@ -8,7 +8,15 @@ from hypothesis import strategies as st
 
 import nnlite
 import nnlite.nn.functional as F
-from nnlite_kernels.cpu.images import choice, depthwise, direct, few_outputs, phases, subpixel
+from nnlite_kernels.cpu.images import (
+    bundles,
+    choice,
+    depthwise,
+    direct,
+    few_outputs,
+    phases,
+    subpixel,
+)
 from tests.kernels.harness import arrays, compare, kernels_on, lay_out, task_counts
 from tests.kernels.images.layers import (
     LARGEST_TILE,
@@ -135,3 +143,21 @@ def test_cells_that_no_window_covers_get_zeros():
     with kernels_on():
         F.conv2d(x, nnlite.ones(1, 1, 2, 2), stride=2).sum().backward()
     assert x.grad[0, 0].tolist() == [[1, 1, 1, 1, 0]] * 4 + [[0] * 5]
+
+
+@pytest.mark.parametrize("convolve", [F.conv2d, F.conv_transpose2d])
+@examples(10)
+@given(st.data(), st.sampled_from([2, 6, 8]), pairs(1, 2), pairs(1, 2), task_counts)
+def test_narrow_groups_in_bundles(convolve, data, groups, channels, stride, tasks):
+    inputs, outputs = channels if channels != (1, 1) else (2, 2)
+    shape = (groups * outputs, inputs) if convolve is F.conv2d else (groups * inputs, outputs)
+    with mock.patch.object(bundles, "_diagonal", wraps=bundles._diagonal) as spy:
+        compare(
+            functools.partial(convolve, stride=stride, padding=1, groups=groups),
+            data.draw(arrays((2, groups * inputs, 6, 5))),
+            data.draw(arrays((*shape, 3, 2))),
+            data.draw(st.none() | arrays((groups * outputs,))),
+            tasks=tasks,
+            floor=1,
+        )
+    assert spy.called

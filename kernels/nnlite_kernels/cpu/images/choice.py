@@ -18,6 +18,8 @@ from nnlite_kernels.cpu.runtime import LANES, ceil_div
 TRANSFORM_COST, FILTER_COST, FILTER_GRADIENT_COST = 14, 50, 14
 #: To pack a vector for the direct product, to add one tap's share, and to launch more kernels.
 PACK_COST, SHARE_COST, LAUNCH_COST = 12, 6, 300_000
+#: Winograd launches its kernels again for each group.
+GROUP_COST = 30_000
 #: By this factor a technique must beat the direct product.
 MARGIN = 1.15
 #: Points along an axis of a Winograd tile, and taps in its filter. More would round too much.
@@ -77,13 +79,13 @@ def merges_phases(filters: Shape, window: Window) -> bool:
 
 def _cheapest(pixels: Shape, filters: Shape, window: Window, filter_cost: int) -> Technique:
     """For one group: the direct product, or the Winograd tile that clearly beats it."""
-    (count, height, width), (_, rows, cols, inputs, outputs) = pixels, filters
+    (count, height, width), (groups, rows, cols, inputs, outputs) = pixels, filters
     if window.down.stride * window.across.stride > 1 or rows * cols not in TAPS:
         return direct
     vectors = inputs * ceil_div(outputs, LANES)
     moved = ceil_div(inputs, LANES) + ceil_div(outputs, LANES)
     plain = rows * cols * vectors * (count * height * width + PACK_COST)
-    costs: dict[Technique, float] = {direct: plain / MARGIN - LAUNCH_COST}
+    costs: dict[Technique, float] = {direct: plain / MARGIN - max(LAUNCH_COST / groups, GROUP_COST)}
     for points in POINT_COUNTS:
         if points > max(rows, cols):
             down, across = (Axis(points - n + 1 if n > 1 else 1, n) for n in (rows, cols))
