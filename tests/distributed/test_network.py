@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -36,10 +37,13 @@ def hosts():
         ip("link", "add", *ends[0], "type", "veth", "peer", *ends[1])
         for name, address in zip(names, ADDRESSES, strict=True):
             ip("-n", name, "address", "add", f"{address}/30", "dev", "cable")
-            # MPI would pick an automatic IPv6 address, which is unusable for its first seconds.
-            ip("-n", name, "link", "set", "cable", "addrgenmode", "none")
             ip("-n", name, "link", "set", "cable", "up")
             ip("-n", name, "link", "set", "lo", "up")
+        # A link takes up to a second to come up, and until then MPI finds no address on it.
+        deadline = time.monotonic() + 30
+        while not all("state UP" in ip("-n", name, "link", "show", "cable") for name in names):
+            assert time.monotonic() < deadline, "the virtual cable never came up"
+            time.sleep(0.05)
         yield names
 
 
