@@ -69,7 +69,8 @@ def _batch_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Also returns each channel's mean and variance, off the tape, for the running statistics."""
-    mean, var = x.mean((0, 2, 3)), x.var((0, 2, 3), correction=0)
+    others = (0, *range(2, x.ndim))
+    mean, var = x.mean(others), x.var(others, correction=0)
     y = _standardize(x.movedim(1, -1), mean, var, weight, bias, eps).movedim(-1, 1)
     return y, mean.detach(), var.detach()
 
@@ -104,17 +105,15 @@ def batch_norm(
             f"{op}: got an input of shape {x.shape}, expected more than 1 value per channel in "
             "training. Call eval(), or drop a last batch of one with drop_last=True"
         )
-    images = x if x.ndim == 4 else x.reshape(*x.shape[:2], 1, math.prod(x.shape[2:]))
-    if training:
-        y, batch_mean, batch_var = _batch_norm(images, w, b, eps=float(eps))
-        if mean is not None and count:
-            running = [floating(op, running_mean), floating(op, running_var)]
-            _track(running, batch_mean, batch_var, momentum, count / (count - 1))
-    else:
+    if not training:
         if is_grad_enabled():  # A training step may move the originals before the backward pass.
             mean, var = wrap(mean.array.copy()), wrap(var.array.copy())
-        y = _batch_norm_eval(images, mean, var, w, b, eps=float(eps))
-    return y if x.ndim == 4 else y.reshape(x.shape)
+        return _batch_norm_eval(x, mean, var, w, b, eps=float(eps))
+    y, batch_mean, batch_var = _batch_norm(x, w, b, eps=float(eps))
+    if mean is not None and count:
+        running = [floating(op, running_mean), floating(op, running_var)]
+        _track(running, batch_mean, batch_var, momentum, count / (count - 1))
+    return y
 
 
 @quiet

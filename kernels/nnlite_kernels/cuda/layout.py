@@ -57,13 +57,13 @@ def _transposed(stored: Array, shape: tuple[int, ...], start: int, middle: int) 
 
 
 def pixels(images: Array) -> Array:
-    """(N, C, H, W) as dense (N, H, W, C)."""
-    return dense(images.transpose(0, 2, 3, 1))
+    """(N, C, ...) as dense (N, ..., C)."""
+    return dense(images.transpose(0, *range(2, images.ndim), 1))
 
 
 def images(pixels: Array) -> Array:
-    """A view of (N, H, W, C) as (N, C, H, W)."""
-    return pixels.transpose(0, 3, 1, 2)
+    """A view of (N, ..., C) as (N, C, ...)."""
+    return pixels.transpose(0, pixels.ndim - 1, *range(1, pixels.ndim - 1))
 
 
 def is_channels_last(x: Array) -> bool:

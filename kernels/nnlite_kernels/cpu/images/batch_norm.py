@@ -170,7 +170,7 @@ class _Passes:
 
     def __init__(self, x: Array, weight: Array | None, var: Array, eps: float) -> None:
         x = channels_last(x)
-        self.shape, self.channels, pixels = x.shape, x.shape[3], x.size // x.shape[3]
+        self.shape, self.channels, pixels = x.shape, x.shape[-1], x.size // x.shape[-1]
         fold = 1 if self.channels % WIDTH == 0 else max(8 * WIDTH // self.channels, 1)
         while pixels % fold:
             fold -= 1

@@ -103,13 +103,13 @@ def even_split(pieces: int, others: int, n_tasks: int) -> int:
 
 
 def channels_last(x: Array) -> Array:
-    """NCHW images as NHWC in C order. The results of these kernels need no copy for that."""
-    return in_c_order(x.transpose(0, 2, 3, 1))
+    """(N, C, ...) as (N, ..., C) in C order. The results of these kernels need no copy for that."""
+    return in_c_order(x.transpose(0, *range(2, x.ndim), 1))
 
 
 def channels_first(x: Array) -> Array:
-    """NHWC images as an NCHW view."""
-    return x.transpose(0, 3, 1, 2)
+    """A view of (N, ..., C) as (N, C, ...)."""
+    return x.transpose(0, -1, *range(1, x.ndim - 1))
 
 
 @functools.lru_cache(PLANS)
