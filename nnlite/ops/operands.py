@@ -24,6 +24,7 @@ Shape: TypeAlias = tuple[int, ...]
 Dims: TypeAlias = int | Sequence[int]
 
 NUMBERS = (int, float, np.number, np.bool_)
+_FITS_ANY_FLOAT = 2**15
 
 
 class Size(tuple[int, ...]):
@@ -159,9 +160,19 @@ def broadcast_shape(op: str, *shapes: Shape, error: type[Exception] = ValueError
 
 def pair(op: str, a: object, b: object, to_float: bool = False) -> tuple[Tensor, Tensor]:
     """The two operands of an elementwise op."""
-    x, y = promoted(op, a, b, to_float=to_float)
+    x, y = _already_agreed(a, b) or promoted(op, a, b, to_float=to_float)
     broadcast_shape(op, x.array.shape, y.array.shape)
     return x, y
+
+
+def _already_agreed(a: object, b: object) -> tuple[Tensor, Tensor] | None:
+    """The usual case, quickly: a float tensor on the host, with its like or a modest number."""
+    if isinstance(a, _tensor.Tensor) and type(x := a.array) is np.ndarray and x.dtype.kind == "f":
+        if isinstance(b, _tensor.Tensor):
+            return (a, b) if type(b.array) is np.ndarray and b.array.dtype == x.dtype else None
+        if isinstance(b, int | float) and abs(b) < _FITS_ANY_FLOAT:
+            return a, wrap(np.asarray(b, x.dtype))
+    return None
 
 
 def broadcasting(op: str, *values: object) -> list[Tensor]:
