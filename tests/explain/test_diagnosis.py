@@ -90,10 +90,10 @@ def test_gradients_never_zeroed_is_told_from_accumulation(zeroing):
         ZEROING[zeroing](model)
         loss_of(model).backward()
         loss_of(model).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
-    assert kinds(loss_of(model), model, optimizer) == ["gradients-not-zeroed"] * (
-        zeroing == "never"
-    )
+    expected = ["gradients-not-zeroed"] if zeroing == "never" else []
+    assert kinds(loss_of(model), model, optimizer) == expected
 
 
 def test_parameters_that_are_left_out(examine):

@@ -114,6 +114,8 @@ def _shrink(grads: list[Tensor], norm: Tensor, limit: float, eps: float) -> None
 def _count_edit(grads: list[Tensor]) -> None:
     for grad in grads:
         grad._version[0] += 1
+        began, edits, stale = grad._summed  # Unlike zeroing, clipping does not begin a new sum.
+        grad._summed = (began, edits + 1, stale)
 
 
 def _gradients(parameters: Tensors) -> list[Tensor]:
