@@ -136,7 +136,8 @@ def expand(input: TensorLike, *shape: Dims) -> Tensor:
     )
     if min(target, default=0) < 0 or broadcast_shape("expand", x.shape, target) != target:
         raise ValueError(f"expand: got shape {given}, expected one that {x.shape} stretches to")
-    value = x.array if target == x.shape else np.broadcast_to(x.array, target)
+    stretches = target != (1,) * new + x.shape  # Only then must the view be read-only.
+    value = np.broadcast_to(x.array, target) if stretches else x.array.reshape(target)
     return record("expand", value, (x, lambda g: g), view_of=x)
 
 
