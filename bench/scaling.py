@@ -59,10 +59,10 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     times: dict[str, list[float]] = {"alone": [], "apart": [], "together": [], "sum": []}
     for _ in range(options.rounds):
         times["alone"].append(step_seconds(alone) if distributed.get_rank() == 0 else 1)
-        world().gather_plain(None)
-        times["apart"].append(max(world().gather_plain(step_seconds(alone))))
+        world().gather_plain("a turn")
+        times["apart"].append(max(world().gather_plain("a turn", step_seconds(alone))))
         times["together"].append(step_seconds(together))
-        world().gather_plain(None)
+        world().gather_plain("a turn")
         start = time.perf_counter()
         world().sum(gradient)
         times["sum"].append(time.perf_counter() - start)

@@ -33,7 +33,7 @@ def make_team(args: Namespace) -> tuple[DataParallel | ParameterServer | None, i
     if get_rank() == 0 and args.resume and (args.out / LAST).exists():
         settings = read_checkpoint(args.out / LAST)["user_data"].get("settings", {})
         saved = settings.get("batches_per_update")
-    count = world().gather_plain(saved)[0] or get_world_size()
+    count = world().gather_plain("the start of the command", saved)[0] or get_world_size()
     return DataParallel(count), count
 
 

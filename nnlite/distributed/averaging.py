@@ -26,7 +26,7 @@ def synchronize(model: Module) -> None:
     Ranks whose models differ are refused.
     """
     copy_leader(model)
-    seed, draws = world().gather_plain(default_generator.get_state())[0]
+    seed, draws = world().gather_plain("synchronize", default_generator.get_state())[0]
     default_generator.set_state((seed, draws + (world().rank << 48)))  # Far apart in one stream.
 
 
@@ -44,7 +44,7 @@ def copy_leader(model: Module) -> None:
 
 def require_same(what: str, facts: list[str]) -> None:
     """Raise on every rank, unless all have the same facts."""
-    first, *others = world().gather_plain(facts)
+    first, *others = world().gather_plain(f"the start of a {what}", facts)
     for rank, theirs in enumerate(others, 1):
         for a, b in itertools.zip_longest(first, theirs, fillvalue="nothing more"):
             if a != b:
@@ -69,7 +69,7 @@ def share(batches: Iterable[Any]) -> Iterator[Any]:
 
 
 def same_order(loader: DataLoader[Any]) -> None:
-    loader.load_state_dict(world().gather_plain(loader.state_dict())[0])
+    loader.load_state_dict(world().gather_plain("the start of a loader", loader.state_dict())[0])
 
 
 def average_gradients(model: Module, weight: float = 1) -> None:
@@ -80,9 +80,8 @@ def average_gradients(model: Module, weight: float = 1) -> None:
     if not 0 <= float(weight) < np.inf:
         raise ValueError(f"average_gradients: got weight={weight}, expected a number from 0")
     params = list[Tensor](model.parameters())
-    reports = world().gather(
-        np.array([float(weight), *(p.grad is not None for p in params)], float)
-    )
+    own = np.array([float(weight), *(p.grad is not None for p in params)], float)
+    reports = world().gather("average_gradients", own)
     weights = [report[0] for report in reports]
     sum_gradients(params, np.any(reports, 0)[1:], float(weight) / (sum(weights) or 1))
     average_buffers(model, weights)
@@ -91,7 +90,7 @@ def average_gradients(model: Module, weight: float = 1) -> None:
 def mean(value: float | Tensor, weight: float = 1) -> float:
     """The weighted mean of a figure over all ranks. A rank with weight 0 counts for nothing."""
     own = np.array([float(value) * weight if weight else 0, weight], float)
-    total, count = np.sum(world().gather(own), 0)
+    total, count = np.sum(world().gather("mean", own), 0)
     return float(total / count) if count else np.nan
 
 

@@ -35,16 +35,16 @@ class DataParallel(Ranks):
         trainer._feed.read = deferred
 
     def _summary(self, loop: Loop, weights_changed: bool) -> Row:
-        return loop.summary(self._world.gather_plain(weights_changed)[0])
+        return loop.summary(self._world.gather_plain("the end of fit", weights_changed)[0])
 
     def _stops(self, trainer: Trainer) -> bool:
-        reason = next(filter(None, self._world.gather_plain(trainer.stop_reason)), None)
-        if reason is not None:
+        reasons = self._world.gather_plain("the start of a step", trainer.stop_reason)
+        if (reason := next(filter(None, reasons), None)) is not None:
             trainer.stop(reason)
         return reason is not None
 
     def _clock(self, seconds: float) -> float:
-        return float(self._world.gather(np.array([seconds]))[0][0])
+        return float(self._world.gather("the end of a step", np.array([seconds]))[0][0])
 
     def _take(self, trainer: Trainer) -> tuple[Sequence[Any], bool]:
         rank, size = self._world.rank, self._world.size
@@ -64,7 +64,8 @@ class DataParallel(Ranks):
         scale = 1 if sums else 1 / world.size
         with own_draws(world.rank):
             own = Report.of(trainer, [batch for batch in group if batch is not None], scale)
-        reports = [Report.unpacked(trainer, vector) for vector in world.gather(own.packed())]
+        vectors = world.gather("an update", own.packed())
+        reports = [Report.unpacked(trainer, vector) for vector in vectors]
         weight = sum(report.weight for report in reports)
         factor = 1 if sums else own.weight * world.size / (weight or 1)
         used = np.any([report.used for report in reports], 0)
@@ -83,7 +84,7 @@ class DataParallel(Ranks):
             same_order(data)
         for fetch in itertools.islice(deferred(data), self._world.rank, None, self._world.size):
             yield fetch()
-        vectors = self._world.gather(pack(sums_of(tally)))
+        vectors = self._world.gather("evaluate", pack(sums_of(tally)))
         tally.clear()
         for vector in vectors:
             add_sums(tally, list(unpack(vector)))

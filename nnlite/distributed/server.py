@@ -152,6 +152,11 @@ class ParameterServer(Ranks):
         now.batch = ledger.oldest % self._length if ledger.oldest < end else 0
         return group, ledger.oldest >= end
 
+    def _end_epoch(self, trainer: Trainer) -> None:
+        """One late push may end several epochs. They share their figures."""
+        if self._ledger.oldest < (trainer.progress.epoch + 1) * self._length:
+            super()._end_epoch(trainer)
+
     def _next_fresh_push(self, trainer: Trainer) -> tuple[list[int], _Push]:
         while True:
             self._employ(trainer)
@@ -191,7 +196,9 @@ class ParameterServer(Ranks):
 
     def _receive(self, trainer: Trainer) -> tuple[_Job, _Push]:
         worker, vector = self._world.receive()
-        report = Report.unpacked(trainer, vector)
+        report = Report.unpacked(trainer, vector[:-1])
+        if vector[-1]:
+            trainer.stop(f"rank {worker} was told to stop")
         arrays = self._receive_like(worker, [*_used(trainer, report), *trainer.model.buffers()])
         self._idle.append(worker)
         return self._jobs.pop(worker), _Push(report, arrays)
@@ -206,7 +213,7 @@ class ParameterServer(Ranks):
             with own_draws(numbers[0]):
                 report = Report.of(trainer, list(map(self._fetch, numbers)))
             grads = [param.grad for param in _used(trainer, report) if param.grad is not None]
-            self._world.send(_SERVER, report.packed())
+            self._world.send(_SERVER, np.append(report.packed(), trainer.stop_reason is not None))
             self._send(_SERVER, [*grads, *trainer.model.buffers()])
 
     def _send(self, rank: int, tensors: Iterable[Tensor]) -> None:

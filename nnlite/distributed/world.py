@@ -7,10 +7,11 @@ import io
 import itertools
 import json
 import os
+import struct
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,9 @@ from nnlite import cuda, serialization
 from nnlite.core.device import Array, device_of, move
 from nnlite.distributed import resources
 
-#: The length that a rank announces, in place of a message's, as its program ends.
-_LEAVING = -1
+#: Before each exchange, every rank announces its topic and its length.
+_HEADER = struct.Struct("!40sq")
+_LEAVING = "the end"
 #: A wait spins for this many seconds, which covers the usual gap between two ranks' steps. Then it
 #: sleeps between looks, so as not to hold a core.
 _SPIN, _NAP = 2e-2, 5e-4
@@ -46,25 +48,27 @@ class World:
         if self.size > 1:
             sys.excepthook = self._report_and_abort
             atexit.register(self._leave)
-            places = self.gather_plain([MPI.Get_processor_name(), resources.own_cores()])
+            places = self.gather_plain(
+                "the start", [MPI.Get_processor_name(), resources.own_cores()]
+            )
             resources.take_share(self.rank, places)
 
     # Among all ranks.
 
-    def gather(self, values: Array) -> list[Array]:
+    def gather(self, topic: str, values: Array) -> list[Array]:
         """Every rank's float64 or byte vector, which may differ in length."""
-        lengths = self._lengths(values.size)
-        if left := [rank for rank, length in enumerate(lengths) if length == _LEAVING]:
+        topics, lengths = zip(*self._announce(topic, values.size), strict=True)
+        if len(set(topics)) > 1:
             self._failed = True
-            raise RuntimeError(f"rank {left[0]} has ended, but rank {self.rank} still expects it")
+            raise RuntimeError(_out_of_step(topics, self.rank))
         joined = np.empty(sum(lengths), values.dtype)
-        self._comm.Allgatherv(values, [joined, lengths])
+        self._comm.Allgatherv(values, [joined, list(lengths)])
         ends = itertools.accumulate(lengths, initial=0)
         return [joined[start:stop] for start, stop in itertools.pairwise(ends)]
 
-    def gather_plain(self, value: Any) -> list[Any]:
+    def gather_plain(self, topic: str, value: Any = None) -> list[Any]:
         """Every rank's plain value, as JSON."""
-        parts = self.gather(np.frombuffer(json.dumps(value).encode(), np.uint8))
+        parts = self.gather(topic, np.frombuffer(json.dumps(value).encode(), np.uint8))
         return [json.loads(part.tobytes()) for part in parts]
 
     def from_leader(self, state: Any) -> Any:
@@ -72,7 +76,7 @@ class World:
         file = io.BytesIO()
         if self.rank == 0:
             serialization.save(state, file)
-        length = self.gather_plain(file.tell())[0]
+        length = self.gather_plain("rank 0's state", file.tell())[0]
         data = (
             np.empty(length, np.uint8) if self.rank else np.frombuffer(file.getbuffer(), np.uint8)
         )
@@ -92,10 +96,11 @@ class World:
         if not direct:
             array[...] = move(buffer, device_of(array))
 
-    def _lengths(self, own: int) -> list[int]:
-        mine, lengths = np.array([own], np.int64), np.empty(self.size, np.int64)
-        _wait(self._comm.Iallgather(mine, lengths).Test)
-        return list(map(int, lengths))
+    def _announce(self, topic: str, length: int) -> list[tuple[str, int]]:
+        """What each rank is about to send, and how much of it."""
+        mine, theirs = _HEADER.pack(topic.encode(), length), bytearray(self.size * _HEADER.size)
+        _wait(self._comm.Iallgather(mine, theirs).Test)
+        return [(text.rstrip(b"\0").decode(), n) for text, n in _HEADER.iter_unpack(theirs)]
 
     # Between two ranks.
 
@@ -138,13 +143,23 @@ class World:
         if self._failed:
             self._abort()
         elif not self._mpi.Is_finalized():
-            self._lengths(_LEAVING)  # Whatever the others do next, it starts with these lengths.
+            self._announce(_LEAVING, 0)  # Whatever the others do next starts with this call.
 
     def _abort(self) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         time.sleep(0.3)  # The launcher drops what it has not yet passed on.
         self._mpi.COMM_WORLD.Abort(1)
+
+
+def _out_of_step(topics: Sequence[str], rank: int) -> str:
+    if _LEAVING in topics:
+        return f"rank {topics.index(_LEAVING)} has ended, but rank {rank} still expects it"
+    other = next(other for other, topic in enumerate(topics) if topic != topics[0])
+    return (
+        f"the ranks are out of step: rank 0 is at {topics[0]}, and rank {other} is at "
+        f"{topics[other]}. Every rank must call fit and evaluate, with the same batches"
+    )
 
 
 def _wait(is_done: Callable[[], bool], spin: float = _SPIN) -> None:

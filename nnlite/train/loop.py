@@ -43,7 +43,7 @@ class Loop:
             if row := (logged if self.validation is None else validated):
                 self._check(row)
             if epoch_ends:
-                trainer._running.clear()
+                trainer._team._end_epoch(trainer)
                 trainer._schedule.after_epoch()
             trainer._emit("on_settled")
         trainer._read_steps()

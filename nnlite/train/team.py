@@ -53,6 +53,9 @@ class Team(Callback):
     ) -> tuple[Number, Number, int]:
         return trainer._find_gradients(group, tally)
 
+    def _end_epoch(self, trainer: Trainer) -> None:
+        trainer._running.clear()
+
     def _evaluated(self, data: Iterable[Any], tally: Tally) -> Iterator[Indexed]:
         """This process's batches. Once they are used up, `tally` must hold everyone's."""
         return indexed(data)

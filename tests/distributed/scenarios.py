@@ -201,6 +201,15 @@ def one_worker(rank, folder):
     }
 
 
+def short_epochs(rank, folder):
+    model, optimizer, batches = parts(rank, 13)
+    model.register_buffer("places", nnlite.arange(5).expand(1, -1))
+    server = distributed.ParameterServer(batches_per_push=5)
+    trainer = train.Trainer(model, F.cross_entropy, optimizer, distributed=server, verbose=False)
+    trainer.fit(batches, epochs=5)
+    return {"losses": [row["loss"] for row in trainer.progress.epochs]}
+
+
 def fails(rank, folder):
     how, team = os.environ["HOW"].split()
     model, optimizer, batches = parts(rank, 4)
@@ -208,6 +217,10 @@ def fails(rank, folder):
         model.unused = nn.Linear(1, 2).double()
 
     def fail(*_):
+        if how == "evaluates":
+            return None
+        if how == "terminated":
+            return os.kill(os.getpid(), signal.SIGTERM)
         if how == "raises":
             raise KeyError("the planted fault")
         if how == "dies":
@@ -221,7 +234,10 @@ def fails(rank, folder):
         model(nnlite.ones(1, 5).double())
         distributed.average_gradients(model)
     kind = distributed.ParameterServer if team == "async" else distributed.DataParallel
-    train.Trainer(model, F.cross_entropy, optimizer, distributed=kind()).fit(batches, epochs=99)
+    trainer = train.Trainer(model, F.cross_entropy, optimizer, distributed=kind())
+    if how == "evaluates" and rank == 0:
+        trainer.evaluate(list(batches))
+    trainer.fit(batches, epochs=10**9)
 
 
 if __name__ == "__main__":

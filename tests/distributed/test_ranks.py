@@ -79,12 +79,16 @@ def test_the_server_drops_old_pushes_waits_for_nobody_and_loses_nothing(job, tmp
 
 
 def test_one_worker_equals_accumulation_and_its_server_sleeps(job, tmp_path):
-    job(2, SCRIPT, tmp_path, "one_worker")
+    job(2, SCRIPT, tmp_path, "one_worker", "short_epochs")
     model, optimizer, batches = scenarios.parts(0, 4)
     train.Trainer(model, F.cross_entropy, optimizer, accumulate=2).fit(batches, epochs=1)
     server, _ = seen(tmp_path, "one_worker")
     assert_same(server["weights"], model.state_dict(), 1e-9)
     assert server["busy"] < 0.5
+
+    # Two pushes of five batches end five epochs of two.
+    losses = seen(tmp_path, "short_epochs")[0]["losses"]
+    assert losses == [losses[0]] * 2 + [losses[2]] * 3 and losses[0] != losses[2]
 
 
 @pytest.mark.parametrize(
@@ -95,6 +99,8 @@ def test_one_worker_equals_accumulation_and_its_server_sleeps(job, tmp_path):
         ("dies sync", "Killed"),
         ("dies async", "Killed"),
         ("exits async", "MPI_Abort"),
+        ("terminated async", "rank 1 was told to stop"),
+        ("evaluates sync", "rank 0 is at evaluate, and rank 1 is at the start of a run"),
         ("exits hand", "rank 1 has ended"),
         ("differs sync", "rank 1 has unused.weight: float64 of shape (2, 1)"),
     ],
