@@ -120,3 +120,8 @@ def test_the_platform_blas_takes_the_product_on_apple(monkeypatch):
 def test_empty_operands(shape):
     rows, inputs, outputs = shape
     compare(F.linear, normal(rows, inputs), normal(outputs, inputs), normal(outputs), forced=False)
+
+
+def test_a_single_zero_times_infinity_is_nan():
+    y = F.linear(np.zeros((1, 1), np.float32), np.float32([[np.inf], [1]]))
+    assert np.isnan(y.numpy()).tolist() == [[True, False]]

@@ -23,7 +23,7 @@ _ZERO = np.zeros((), np.float32)
 
 @_quiet
 def linear(x: Array, weight: Array, bias: Array | None) -> Result:
-    y = x.dot(weight.T)
+    y = x @ weight.T
     if bias is not None:
         y += bias
     return y, partial(_linear_backward, x, weight)
@@ -32,8 +32,8 @@ def linear(x: Array, weight: Array, bias: Array | None) -> Result:
 @_quiet
 def _linear_backward(x: Array, weight: Array, needs: Sequence[bool], grad: Array) -> Gradients:
     return (
-        grad.dot(weight) if needs[0] else None,
-        grad.T.dot(x) if needs[1] else None,
+        grad @ weight if needs[0] else None,
+        grad.T @ x if needs[1] else None,
         np.add.reduce(grad) if needs[2] else None,
     )
 
