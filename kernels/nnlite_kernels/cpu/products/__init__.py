@@ -11,7 +11,7 @@ from nnlite_kernels.cpu.products import dense, sparse, thin
 from nnlite_kernels.cpu.runtime import LANES, count_tasks, empty
 
 #: Multiply-adds that are worth a thread, and that are worth looking for zeros.
-PRODUCT_GRAIN, WORTH_SAMPLING = 1 << 18, 1 << 22
+PRODUCT_GRAIN, WORTH_SAMPLING = 1 << 18, 1 << 24
 #: Multiply-adds that make a task long enough to hide the cost of starting it.
 LONG_TASK = 1 << 25
 #: Apple's library drives a matrix unit that vector code cannot match.
