@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -18,6 +19,8 @@ import numpy as np
 from nnlite_kernels import settings
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+_CACHE_LINE = 64
 
 
 class Device:
@@ -75,6 +78,18 @@ def array_module(device: DeviceLike | None) -> ModuleType:
     with contextlib.suppress(ValueError):  # It must wait until a `using_allocator` block has ended.
         _advise_when_full(cupy)
     return cupy
+
+
+def filled(shape: Sequence[int], value: Any, dtype: Any, device: DeviceLike | None) -> Array:
+    """A new array. A large one starts on a cache line, so that no vector load straddles two."""
+    xp, size = array_module(device), math.prod(shape) * np.dtype(dtype).itemsize
+    if xp is not np or size < 512 * _CACHE_LINE:
+        array: Array = xp.full(shape, value, dtype)
+        return array
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    array = np.ndarray(shape, dtype, memory.data, -memory.ctypes.data % _CACHE_LINE)
+    np.copyto(array, value, "unsafe")
+    return array
 
 
 @functools.cache

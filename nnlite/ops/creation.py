@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 import numpy as np
 
 from nnlite.core import dtypes
-from nnlite.core.device import Array, DeviceLike, array_module, is_array, move
+from nnlite.core.device import Array, DeviceLike, array_module, filled, is_array, move
 from nnlite.core.dtypes import DType
 from nnlite.ops.operands import Dims, Shape, Size, TensorLike, is_tensor, read, sizes
 from nnlite.ops.recording import quiet, wrap
@@ -148,8 +148,8 @@ def typed(data: tuple[Any, ...], dtype: DType) -> Tensor:
 
 
 def _filled(op: str, shape: Shape, value: Any, default: DType, options: Options) -> Tensor:
-    xp, dtype = array_module(options.get("device")), dtype_from(op, options, default)
-    return finish(op, xp.full(shape, value, dtype), dtype, options)
+    dtype = dtype_from(op, options, default)
+    return finish(op, filled(shape, value, dtype, options.get("device")), dtype, options)
 
 
 def full(size: Dims, fill_value: float, **options: Unpack[Options]) -> Tensor:

@@ -136,3 +136,10 @@ def test_the_number_of_a_gpu_is_not_ignored():
     for movable in (nnlite.ones(1), nn.Linear(1, 1)):
         with pytest.raises(RuntimeError, match="got 'cuda:1'"):
             movable.cuda(1)
+
+
+def test_large_weights_start_on_a_cache_line():
+    for size in range(100, 108):
+        weight = nnlite.nn.Linear(size, size).weight
+        assert weight.array.ctypes.data % 64 == 0 and weight.is_contiguous()
+        assert nnlite.full((size, size), 7.5, dtype=nnlite.int32).unique().tolist() == [7]
