@@ -31,14 +31,16 @@ def layer_shapes(kind, steps, batch, features, hidden):
 @given(
     data=st.data(),
     sizes=st.tuples(st.integers(1, 5), st.integers(1, 30), st.integers(1, 9), st.integers(1, 70)),
-    flags=st.tuples(st.booleans(), st.booleans(), st.booleans()),
+    flags=st.tuples(*[st.booleans()] * 4),
     tasks=task_counts,
 )
 def test_recurrent_layer(kind, data, sizes, flags, tasks):
-    (steps, batch, _, _), (reverse, biased, padded) = sizes, flags
+    (steps, batch, _, _), (reverse, biased, padded, from_zeros) = sizes, flags
     inputs = [data.draw(arrays(shape, scale=0.2)) for shape in layer_shapes(kind, *sizes)]
     if not biased:
         inputs[-2:] = None, None
+    if from_zeros:
+        inputs[1][...] = 0
     lengths = None
     if padded:
         lengths = np.array(

@@ -63,7 +63,7 @@ def _layer(name: str, reverse: bool, x: Array, *inputs: Array | None) -> Result 
     down = max(count for count in range(1, min(most, n_tasks) + 1) if n_tasks % count == 0)
     across, gates = n_tasks // down, product(rows, w_ih.T, b_ih)
     stored = None if lengths is None else in_c_order(lengths), gates, states, memories
-    run = steps, batch, hidden, kind.gate_count, reverse, across, *stored
+    run = steps, batch, hidden, kind.gate_count, reverse, not initial[0].any(), across, *stored
 
     def scan(which: Kernel, weight: Array, extra: object) -> None:
         units = ceil_div(ceil_div(hidden, LANES), across) * LANES

@@ -42,6 +42,7 @@ class Run(NamedTuple):
     hidden: int
     gate_count: int
     reverse: bool
+    from_zeros: bool
     across: int  # how many tasks share a sequence
     lengths: Longs
     gates: Floats
@@ -137,15 +138,15 @@ def forward_scan(cell: Callable[[Units, Floats, Floats], Vec]) -> Kernel:
             _pack(weight, hidden, unit, unit_stop, panels)
         for step in range(first, last):
             t, old, new = _times(run, step)
-            h = Matrix(
-                run.states + (old * run.batch + row) * hidden, row_stop - row, hidden, hidden, 1
-            )
-            _multiply(h, panels, Matrix(room, h.rows, width, width, 1))
+            # Sequences that all start from zeros share the first step's product.
+            rows, stride = (1, 0) if step == 0 and run.from_zeros else (row_stop - row, width)
+            h = Matrix(run.states + (old * run.batch + row) * hidden, rows, hidden, hidden, 1)
+            _multiply(h, panels, Matrix(room, rows, width, width, 1))
             for i in range(row, row_stop):
                 for j in range(unit, unit_stop, LANES):
                     u = _units(run, step, i, j)
                     if not run.lengths or t < run.lengths[i]:
-                        products = room + ((i - row) * width + (j - unit) * run.gate_count)
+                        products = room + ((i - row) * stride + (j - unit) * run.gate_count)
                         state = cell(u, products, bias + j)
                     else:
                         state = load(u.old_h, 0, u.lanes)
