@@ -22,7 +22,17 @@ DEAD_SHARE, ENOUGH_VALUES = 0.75, 16
 #: A gradient's norm, over the largest one's, that has vanished; and over its weight's, exploded.
 VANISHED, EXPLODED = 1e-5, 1e3
 
-_REARRANGING = {"reshape", "permute", "slice", "contiguous", "clone", "cast", "take", "dropout"}
+_REARRANGING = {
+    "reshape",
+    "permute",
+    "transpose",
+    "slice",
+    "contiguous",
+    "clone",
+    "cast",
+    "take",
+    "dropout",
+}
 _TAKE_RAW_SCORES = {"cross_entropy", "log_softmax", "binary_cross_entropy_with_logits"}
 #: For each kind of layer, the axis of its units in its result and in its parameters.
 _UNIT_AXES = {

@@ -161,6 +161,8 @@ class _Layers(_Recurrent):
                 outputs.append(y)
                 finals.append(state)
             x = cat(outputs, 2) if self.bidirectional else outputs[0]
+        if count == 1:  # Spares the usual case a copy.
+            return x, [part.unsqueeze(0) for part in finals[0]]
         return x, [stack(parts) for parts in zip(*finals, strict=True)]
 
     def flatten_parameters(self) -> None:

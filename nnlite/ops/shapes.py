@@ -105,7 +105,8 @@ def transpose(input: TensorLike, dim0: int, dim1: int) -> Tensor:
     """A view with two axes swapped."""
     x = read("transpose", input)
     i, j = axis("transpose", dim0, x.ndim), axis("transpose", dim1, x.ndim)
-    return permute(x, [{i: j, j: i}.get(dim, dim) for dim in range(x.ndim)])
+    value = x.array.swapaxes(i, j) if x.ndim else x.array
+    return record("transpose", value, (x, lambda g: transpose(g, i, j)), view_of=x)
 
 
 def t(input: TensorLike) -> Tensor:
