@@ -87,7 +87,10 @@ def measure(name: str, engines: list[str], options: argparse.Namespace) -> dict[
                     f"{name}: {engine}'s losses are {losses}, "
                     f"nnlite's {results['nnlite']['losses']}"
                 )
-        times = alternate(workers, options.rounds, options.seconds)
+        # With its kernels off a step can take seconds, and no ratio rests on it.
+        slow = {engine: each for engine, each in workers.items() if engine == "nnlite-plain"}
+        rivals = {engine: each for engine, each in workers.items() if engine not in slow}
+        times = alternate(rivals, options.rounds, options.seconds) | alternate(slow, 1, 1)
         for engine, worker in workers.items():
             results[engine]["step_ms"] = 1e3 * statistics.median(times[engine])
             results[engine]["peak_memory_mb"] = worker.apply(memory) / 2**20
@@ -139,8 +142,8 @@ def main() -> None:
     )
     parser.add_argument("--mnist", help="a folder of IDX files, in place of the packaged images")
     parser.add_argument("--threads", type=int, default=nnlite.get_num_threads())
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=0.25, help="for one engine in one round")
+    parser.add_argument("--rounds", type=int, default=31)
+    parser.add_argument("--seconds", type=float, default=0.1, help="for one engine in one round")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"))
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):

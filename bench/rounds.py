@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 
 def median_seconds(call: Callable[[], object], seconds: float) -> float:
     """The median time of `call`, over at least three calls and about that many seconds."""
@@ -78,6 +80,7 @@ def alternate(workers: Mapping[str, Worker], rounds: int, seconds: float) -> dic
 
 
 def ratio(theirs: list[float], ours: list[float]) -> dict[str, float]:
-    """Their time over ours, round by round: the median, and the spread."""
+    """Their time over ours, round by round: the median, and the range of the middle half."""
     ratios = [a / b for a, b in zip(theirs, ours, strict=True)]
-    return {"median": statistics.median(ratios), "low": min(ratios), "high": max(ratios)}
+    low, median, high = np.percentile(ratios, [25, 50, 75]).tolist()
+    return {"median": median, "low": low, "high": high}

@@ -107,7 +107,7 @@ def main() -> None:
     )
     parser.add_argument("words", nargs="*")
     parser.add_argument("--threads", type=int, default=nnlite.get_num_threads())
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=0.04, help="for one engine in one round")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"))
     options = parser.parse_args()
