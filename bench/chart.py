@@ -19,9 +19,9 @@ def draw_steps(results: dict[str, Any], machine: dict[str, Any], path: Path) -> 
         axes = figure.add_subplot(rows, columns, number)
         times = {engine: each["step_ms"] for engine, each in result["engines"].items()}
         colours = [COLOURS.get(engine, PYTORCH_COLOUR) for engine in times]
-        axes.bar_label(
-            axes.barh(list(times), list(times.values()), color=colours), fmt="%.3g", padding=3
-        )
+        labels = [f"{ms:.3g}" if ms < 100 else f"{ms:,.0f}" for ms in times.values()]
+        bars = axes.barh(list(times), list(times.values()), color=colours)
+        axes.bar_label(bars, labels, padding=3)
         lead = result["against_fastest"]
         axes.set_title(
             name if lead is None else f"{name}: {lead['median']:.1f}× the fastest peer", fontsize=10
