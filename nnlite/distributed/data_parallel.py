@@ -52,9 +52,8 @@ class DataParallel(Ranks):
             self.batches_per_update or size * trainer.accumulate
         )
         with own_draws(rank):
-            return [
-                fetch() if i % size == rank else None for i, fetch in enumerate(fetches)
-            ], epoch_ends
+            group = [fetch() if i % size == rank else None for i, fetch in enumerate(fetches)]
+        return group, epoch_ends
 
     def _find_gradients(
         self, trainer: Trainer, group: Sequence[Any], tally: Tally
@@ -73,11 +72,8 @@ class DataParallel(Ranks):
         average_buffers(trainer.model, [report.samples for report in reports])
         for report in reports:
             report.count(trainer, tally)
-        return (
-            sum(report.loss for report in reports),
-            weight,
-            sum(report.samples for report in reports),
-        )
+        loss = sum(report.loss for report in reports)
+        return loss, weight, sum(report.samples for report in reports)
 
     def _evaluated(self, data: Iterable[Any], tally: Tally) -> Iterator[Indexed]:
         if isinstance(data, DataLoader):

@@ -121,16 +121,8 @@ class ParameterServer(Ranks):
 
     def _summary(self, loop: Loop, weights_changed: bool) -> Row:
         trainer = loop.trainer
-        own = (
-            (
-                loop.summary(weights_changed),
-                trainer.model.state_dict(),
-                self.state_dict(),
-                trainer.stop_reason,
-            )
-            if self.leads
-            else None
-        )
+        figures = loop.summary(weights_changed) if self.leads else {}
+        own = figures, trainer.model.state_dict(), self.state_dict(), trainer.stop_reason
         figures, weights, state, trainer.stop_reason = self._world.from_leader(own)
         trainer.model.load_state_dict(weights)
         self.load_state_dict(state)

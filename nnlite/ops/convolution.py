@@ -38,10 +38,9 @@ def _conv2d(
     patches = windows(pad_images(x, padding), (height, width), stride, dilation)
     n, *_, rows, columns = patches.shape
     taps = channels * height * width
-    y = weight.reshape(groups, filters // groups, taps) @ patches.reshape(
-        n, groups, taps, rows * columns
-    )
-    y = y.reshape(n, filters, rows, columns)
+    a_row_per_filter = weight.reshape(groups, filters // groups, taps)
+    a_column_per_window = patches.reshape(n, groups, taps, rows * columns)
+    y = (a_row_per_filter @ a_column_per_window).reshape(n, filters, rows, columns)
     return y if bias is None else y + bias.reshape(filters, 1, 1)
 
 
@@ -81,9 +80,8 @@ def conv1d(
         return conv1d(x.unsqueeze(0), w, b, stride, padding, dilation, groups).squeeze(0)
     if not isinstance(padding, str):
         padding = (0, as_pair("conv1d", "padding", padding, least=0)[1])
-    return _convolve(
-        "conv1d", x.unsqueeze(2), w.unsqueeze(2), b, stride, padding, dilation, groups
-    ).squeeze(2)
+    images, filters = x.unsqueeze(2), w.unsqueeze(2)
+    return _convolve("conv1d", images, filters, b, stride, padding, dilation, groups).squeeze(2)
 
 
 def _convolve(
@@ -145,10 +143,8 @@ def conv_transpose2d(
             x.unsqueeze(0), w, b, stride, padding, output_padding, groups, dilation
         ).squeeze(0)
     stride, dilation = as_pair(op, "stride", stride), as_pair(op, "dilation", dilation)
-    padding, extra = (
-        as_pair(op, "padding", padding, 0),
-        as_pair(op, "output_padding", output_padding, 0),
-    )
+    padding = as_pair(op, "padding", padding, 0)
+    extra = as_pair(op, "output_padding", output_padding, 0)
     if any(extra[i] >= max(stride[i], dilation[i]) for i in (0, 1)):
         raise ValueError(f"{op}: got output_padding={extra}, expected less than stride or dilation")
     height, width = (

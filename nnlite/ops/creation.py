@@ -34,9 +34,8 @@ def finish(op: str, array: Array, default: DType, options: Options) -> Tensor:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"{op}: got the unexpected argument {min(unknown)!r}")
     array = array.astype(dtype_from(op, options, default), copy=False)
-    return wrap(move(array, options.get("device"))).requires_grad_(
-        options.get("requires_grad", False)
-    )
+    leaf = wrap(move(array, options.get("device")))
+    return leaf.requires_grad_(options.get("requires_grad", False))
 
 
 def dtype_from(op: str, options: Options, default: DType) -> DType:

@@ -35,9 +35,8 @@ def _cross_entropy(
     reduction: str,
 ) -> Tensor:
     counted = labels != ignore_index
-    p = ((labels[:, None] == wrap(labels.xp.arange(logits.shape[1]))) & counted[:, None]).to(
-        logits.dtype
-    )
+    classes = wrap(labels.xp.arange(logits.shape[1]))
+    p = ((labels[:, None] == classes) & counted[:, None]).to(logits.dtype)  # One-hot rows.
     losses = _row_losses(where(counted[:, None], logits, 0), p, weight, label_smoothing)
     shares = (p if weight is None else p * weight).sum(1)
     return _reduce_counted(where(counted, losses, 0), shares, reduction)
@@ -74,9 +73,8 @@ def cross_entropy(
             raise ValueError(f"{op}: got ignore_index with probabilities, expected class indices")
         logits, p = matched(op, logits, target, reduction)
         losses = _row_losses(_rows(logits), _rows(p), weight, label_smoothing)
-        return reduce(
-            losses.reshape(logits.shape[:1] * (logits.ndim > 1) + logits.shape[2:]), reduction
-        )
+        without_classes = logits.shape[:1] + logits.shape[2:] if logits.ndim > 1 else ()
+        return reduce(losses.reshape(without_classes), reduction)
     labels = _labels(op, logits, target, ignore_index)
     loss = _cross_entropy(
         _rows(logits),

@@ -46,11 +46,8 @@ def _store(op: str, x: Tensor, view: Array, index: Any, shape: Shape, value: Ope
         source = source[0, ...]
     if broadcast_shape(op, shape, source.shape) != shape:
         raise ValueError(f"{op}: got values of shape {source.shape}, expected {shape}")
-    view[index] = (
-        source[()]
-        if isinstance(source, np.ndarray) and source.ndim == 0
-        else move(source, x.device)
-    )
+    is_number = isinstance(source, np.ndarray) and source.ndim == 0  # It needs no upload.
+    view[index] = source[()] if is_number else move(source, x.device)
     x._version[0] += 1
     return x
 

@@ -32,9 +32,8 @@ def matmul(input: TensorLike, other: TensorLike) -> Tensor:
     if a.ndim > 2 and b.ndim == 2:
         # One tall product, so that b's gradient needs no copy for each matrix of the batch.
         return _matmul(a.flatten(0, -2), b).reshape(*a.shape[:-1], b.shape[1])
-    if any(
-        m != n and 1 not in (m, n) for m, n in zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
-    ):
+    batch_sizes = zip(reversed(a.shape[:-2]), reversed(b.shape[:-2]), strict=False)
+    if any(m != n and 1 not in (m, n) for m, n in batch_sizes):
         raise ValueError(
             f"matmul: got shapes {a.shape} and {b.shape}, expected batch axes that broadcast"
         )

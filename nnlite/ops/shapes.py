@@ -96,9 +96,8 @@ def permute(input: TensorLike, *given: Dims, dims: Dims | None = None) -> Tensor
     if len(order) != x.ndim:
         raise ValueError(f"permute: got {len(order)} dims, expected {x.ndim} for shape {x.shape}")
     inverse = sorted(range(x.ndim), key=order.__getitem__)
-    return record(
-        "permute", x.array.transpose(order), (x, lambda g: permute(g, inverse)), view_of=x
-    )
+    value = x.array.transpose(order)
+    return record("permute", value, (x, lambda g: permute(g, inverse)), view_of=x)
 
 
 def transpose(input: TensorLike, dim0: int, dim1: int) -> Tensor:

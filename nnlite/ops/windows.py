@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -24,9 +25,8 @@ Padding: TypeAlias = tuple[Pair, Pair]
 def as_pair(op: str, what: str, value: PairLike, least: int = 1) -> Pair:
     """An option that is given once, or for height and width."""
     items = tuple(value) if isinstance(value, Sequence) else (value,)
-    if len(items) not in (1, 2) or not all(
-        isinstance(n, int | np.integer) and n >= least for n in items
-    ):
+    in_range = all(isinstance(n, int | np.integer) and n >= least for n in items)
+    if len(items) not in (1, 2) or not in_range:
         raise ValueError(f"{op}: got {what}={value!r}, expected one or two integers >= {least}")
     return int(items[0]), int(items[-1])
 
@@ -45,7 +45,7 @@ def resolve_padding(
     """
     if padding == "same":
         tall, wide = (
-            max(0, (-(-n // s) - 1) * s + span(k, d) - n)
+            max(0, (math.ceil(n / s) - 1) * s + span(k, d) - n)
             for n, k, s, d in zip(size, kernel, stride, dilation, strict=True)
         )
         return (tall // 2, tall - tall // 2), (wide // 2, wide - wide // 2)
@@ -81,9 +81,7 @@ def pad_images(x: Tensor, padding: Padding, fill: float = 0) -> Tensor:
 def windows(x: Tensor, kernel: Pair, stride: Pair, dilation: Pair) -> Tensor:
     """Every window of (N, C, H, W) images, as (N, C, kernel H, kernel W, out H, out W)."""
     size = x.shape[2:]
-    out = [
-        (n - span(k, d)) // s + 1 for n, k, s, d in zip(size, kernel, stride, dilation, strict=True)
-    ]
+    out = [(size[i] - span(kernel[i], dilation[i])) // stride[i] + 1 for i in (0, 1)]
     value = x.xp.empty((*x.shape[:2], *kernel, *out), x.dtype)
     for i, j, cells in _taps(value.shape, stride, dilation):
         value[:, :, i, j] = x.array[cells]

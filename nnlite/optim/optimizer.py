@@ -60,18 +60,13 @@ class Optimizer:
     def _require(
         self, group: Group, *names: str, below: float = float("inf"), up_to: float = float("inf")
     ) -> None:
+        limit = ""
+        if below != up_to:
+            limit = f" and below {below}" if below < up_to else f" and at most {up_to}"
         for name in names:
             values = np.ravel(group[name])
-            if values.dtype.kind not in "biuf" or not all(
-                0 <= x < below and x <= up_to for x in values
-            ):
-                limit = (
-                    f" and below {below}"
-                    if below < up_to
-                    else f" and at most {up_to}"
-                    if up_to < below
-                    else ""
-                )
+            numeric = values.dtype.kind in "biuf"
+            if not (numeric and all(0 <= x < below and x <= up_to for x in values)):
                 raise ValueError(
                     f"{type(self).__name__}: got {name}={group[name]!r}, expected a number, "
                     f"at least 0{limit}"
@@ -142,9 +137,8 @@ class Optimizer:
         if not seam.run_update(self._kernel, arrays, grads, slots, steps, group):
             with np.errstate(all="ignore"):
                 for i, step in enumerate(steps):
-                    self.update(
-                        arrays[i], grads[i], {name: slots[name][i] for name in slots}, step, group
-                    )
+                    own = {name: slots[name][i] for name in slots}
+                    self.update(arrays[i], grads[i], own, step, group)
         for param, state, step in stepped:
             state["step"] = step
             param._version[0] += 1

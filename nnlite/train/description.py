@@ -12,11 +12,9 @@ if TYPE_CHECKING:
 
 
 def describe(trainer: Trainer) -> str:
-    params, optimizer, scheduler = (
-        list(trainer.model.parameters()),
-        trainer.optimizer,
-        trainer.scheduler,
-    )
+    params = list(trainer.model.parameters())
+    optimizer = trainer.optimizer
+    scheduler = trainer.scheduler
     assert optimizer is not None
     settings = {
         "model": type(trainer.model).__name__,

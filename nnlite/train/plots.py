@@ -75,10 +75,8 @@ def confusion_matrix(output: Any, target: Any, classes: int | None = None) -> Ar
     `output` holds classes, or scores with the classes on axis 1. A target below 0 is padding.
     """
     op = "confusion_matrix"
-    guesses, labels = (
-        as_tensor(output).cpu(),
-        integers(op, "targets", as_tensor(target).cpu()).array,
-    )
+    guesses = as_tensor(output).cpu()
+    labels = integers(op, "targets", as_tensor(target).cpu()).array
     if guesses.ndim == labels.ndim + 1 and guesses.ndim > 1:
         classes, guesses = classes or guesses.shape[1], guesses.argmax(1)
     if guesses.shape != labels.shape:

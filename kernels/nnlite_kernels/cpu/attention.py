@@ -116,16 +116,12 @@ def _attend_backward(task: int, n_tasks: int, p: _Problem, rooms: Stack, d: _Gra
         for first in range(piece * QUERIES, p.q.rows, p.pieces * QUERIES):
             weights = _weigh(p, head, first, matrix_at(rooms, 2 * task).data, stride)
             rows, keys = weights.rows, weights.cols
-            dy, q, dq = (
-                _rows(d.y, head, first, rows),
-                _rows(p.q, head, first, rows),
-                _rows(d.q, head, first, rows),
-            )
+            dy = _rows(d.y, head, first, rows)
+            q = _rows(p.q, head, first, rows)
+            dq = _rows(d.q, head, first, rows)
             k, v = _rows(p.k, head, 0, keys), _rows(p.v, head, 0, keys)
-            dk, dv = (
-                _rows(d.k, piece * heads + head, 0, keys),
-                _rows(d.v, piece * heads + head, 0, keys),
-            )
+            dk = _rows(d.k, piece * heads + head, 0, keys)
+            dv = _rows(d.v, piece * heads + head, 0, keys)
 
             slopes = Matrix(matrix_at(rooms, 2 * task + 1).data, rows, keys, stride, 1)
             multiply(dy, flipped(v), slopes, missing(Floats), 0)

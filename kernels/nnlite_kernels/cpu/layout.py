@@ -46,11 +46,9 @@ def _copy_axes(task: int, n_tasks: int, source: Floats, target: Floats, axes: li
     down, across = ceil_div(rows.size, _BLOCK), ceil_div(cols.size, _BLOCK)
     start, stop = span(task, n_tasks, outer.size * inner.size * down * across, 1)
     for unit in range(start, stop):
-        index, i, j = (
-            unit // (down * across),
-            unit // across % down * _BLOCK,
-            unit % across * _BLOCK,
-        )
+        index = unit // (down * across)
+        i = unit // across % down * _BLOCK
+        j = unit % across * _BLOCK
         m, n = index // inner.size, index % inner.size
         whole = Matrix(
             source + (m * outer.old + n * inner.old), rows.size, cols.size, rows.old, cols.old

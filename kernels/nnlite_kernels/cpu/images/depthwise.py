@@ -189,9 +189,7 @@ def filter_gradient(x: Array, grad: Array, window: Window, groups: int) -> Array
     n_tasks, rows, cols = count_tasks(grad.size, GRAIN), window.down.taps, window.across.taps
     strips = _cut_strips(grad.shape, window, n_tasks)
     parts = round_up(ceil_div(len(grad) * strips.per_image, PART), n_tasks)
-    sums, work = (
-        zeros((parts, round_up(rows * cols, TAPS), strips.depth)),
-        empty((n_tasks, strips.size)),
-    )
+    sums = zeros((parts, round_up(rows * cols, TAPS), strips.depth))
+    work = empty((n_tasks, strips.size))
     _depthwise_gradient.launch(n_tasks, x, grad, sums, parts, strips, work)
     return sums[:, : rows * cols, :groups].reshape(parts, 1, rows, cols, 1, groups).swapaxes(1, 5)

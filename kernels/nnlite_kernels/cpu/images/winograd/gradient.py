@@ -133,11 +133,9 @@ def _plan(
 
 def filter_gradient(tile: Tile, x: Array, grad: Array, window: Window, groups: int) -> Array:
     """Partial sums of the filters' gradient, along a new first axis."""
-    x, grad, taps = (
-        by_group(x, groups),
-        by_group(grad, groups),
-        (tile[0].taps, tile[1].taps),
-    )
+    x = by_group(x, groups)
+    grad = by_group(grad, groups)
+    taps = (tile[0].taps, tile[1].taps)
     inputs, outputs = x.shape[4], grad.shape[4]
     n_tasks = count_tasks(grad[0].size * inputs, PRODUCT_GRAIN // 4)
     gradient, parts, each, *cuts = _plan(tile, grad.shape[1:], inputs, window, n_tasks)

@@ -160,17 +160,13 @@ def make_transform(
         top, bottom = _inside(place.row, place.row_step, rows, images.rows)
         start, stop = _inside(place.col, place.col_step, cols, images.cols)
         inside = (bottom - top) * (stop - start) == rows * cols
-        row_stride, col_stride = (
-            place.row_step * images.row_stride,
-            place.col_step * images.col_stride,
-        )
+        row_stride = place.row_step * images.row_stride
+        col_stride = place.col_step * images.col_stride
         if to_points and not inside:
             fill_zeros(spare, size)
         for c in range(first, last, LANES):
-            corner, values = (
-                pixel(images, place.image, place.row, place.col) + c,
-                planes + (c - first),
-            )
+            corner = pixel(images, place.image, place.row, place.col) + c
+            values = planes + (c - first)
             whole = inside and last - c >= LANES
             tile = (corner, row_stride, col_stride) if whole else (spare, line, LANES)
             if not to_points:
