@@ -30,7 +30,7 @@ def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """x + alpha·other."""
     a, b = pair("add", input, other)
     if alpha != 1:
-        a, b = pair("add", a, b * alpha)
+        a, b = pair("add", a, b * (bool(alpha) if b.dtype.kind == "b" else alpha))
     return record("add", a.array + b.array, (a, lambda g: g), (b, lambda g: g))
 
 
@@ -98,10 +98,11 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     a, b = pair("pow", input, exponent)
     if not b.is_floating_point() and (b.array < 0).any():
         raise ValueError("pow: got an integer to a negative power, expected floats. Use .float()")
+    value = (a.array**b.array).astype(a.dtype, copy=False)  # NumPy's powers of booleans are int8.
     # At a = 0 the formulas meet 0·∞, where the true slope is 0. A base of 1 gives that 0.
     return record(
         "pow",
-        (a.array**b.array).astype(a.dtype, copy=False),  # NumPy's powers of booleans are int8.
+        value,
         (a, lambda g: g * b * where((a == 0) & (b == 0), 1, a) ** (b - 1)),
         (b, lambda g: g * a**b * where((a == 0) & (b >= 0), 1, a).log()),
     )

@@ -203,15 +203,14 @@ def norm_for(
     if math.isinf(p):
         return x.abs().amax(dims, keepdim) if p > 0 else x.abs().amin(dims, keepdim)
     if p == 0:
-        return sum(x.sign().abs(), dims, keepdim)
-    powers = _root(x.abs(), 1 / p) if p > 0 else x.abs() ** p
-    return _root(sum(powers, dims, keepdim), p)
+        return sum(x.sign().abs() + x.isnan(), dims, keepdim)
+    return _root(sum(_root(x.abs(), 1 / p), dims, keepdim), p)
 
 
 def _root(x: Tensor, degree: float) -> Tensor:
     """x^(1/degree), with a gradient of 0 instead of ∞ at x = 0."""
     zero = x == 0
-    return where(zero, 0, where(zero, 1, x) ** (1 / degree))
+    return where(zero, 0 if degree > 0 else math.inf, where(zero, 1, x) ** (1 / degree))
 
 
 def logsumexp(

@@ -231,3 +231,15 @@ def test_randint_does_not_take_numpys_upper_limit_for_a_size():
 def test_a_refused_edit_names_itself(name):
     with pytest.raises(RuntimeError, match=f"^{name}: cannot edit"):
         getattr(nnlite.ones(2, requires_grad=True), name)()
+
+
+def test_booleans_stay_booleans_under_alpha():
+    flags = nnlite.tensor([True, False])
+    assert flags.add(flags, alpha=2).dtype == nnlite.bool
+
+
+def test_norms_of_unusual_orders_at_zero_and_nan():
+    assert nnlite.tensor([math.nan, 0, 2]).norm(0).item() == 2
+    x = nnlite.tensor([0.5, 0, -1.5], requires_grad=True)
+    (norm := x.norm(-1)).backward()
+    assert norm.item() == 0 and x.grad.tolist() == [0, 0, 0]

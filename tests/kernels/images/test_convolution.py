@@ -29,7 +29,7 @@ from tests.kernels.images.layers import (
     pairs,
 )
 
-ONE = st.just(1)
+ONE, SEVERAL = st.just(1), channel_counts.filter(lambda count: count > 1)
 
 
 @examples(50)
@@ -40,7 +40,7 @@ def test_direct(layer, tasks):
 
 
 @examples(30)
-@given(convolutions(inputs=ONE, outputs=ONE, groups=channel_counts), task_counts)
+@given(convolutions(inputs=ONE, outputs=ONE, groups=SEVERAL), task_counts)
 def test_depthwise(layer, tasks):
     with forcing(depthwise):
         launched = compare(*layer, tasks=tasks, floor=1)

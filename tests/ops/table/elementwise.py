@@ -1,5 +1,7 @@
 """Functions of one operand, and of operands that broadcast."""
 
+import numpy as np
+
 import nnlite
 from nnlite import ones
 from tests.ops.rows import Op, call, refuses
@@ -37,7 +39,11 @@ def power(d):
     shape = d.shape()
     if d.flag():
         return call(d.tensor(shape), d.pick(0, 1, 2, 3, 2.0, -1.0))
-    return call(d.tensor(d.within(shape), 0, 2), d.operand(d.within(shape), 0, 3))
+    base, exponent = d.tensor(d.within(shape), 0, 2), d.operand(d.within(shape), 0, 3)
+    # A listed difference: PyTorch's (−∞)^½ is NaN for a number and ∞ for a tensor.
+    if nnlite.is_tensor(exponent) and (exponent == 0.5).any() and (base == -np.inf).any():
+        exponent = 0.5
+    return call(base, exponent)
 
 
 def clamp(d):
