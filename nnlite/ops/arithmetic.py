@@ -14,6 +14,7 @@ from nnlite.ops.operands import (
     broadcast_shape,
     broadcasting,
     colocated,
+    is_tensor,
     pair,
     promoted,
     read,
@@ -161,6 +162,8 @@ def clamp(input: Operand, min: Operand | None = None, max: Operand | None = None
     if min is None and max is None:
         raise ValueError("clamp: got no limits, expected min, max or both")
     x = input
+    if is_tensor(min) and is_tensor(max):  # All three decide the dtype together.
+        x, min, max = broadcasting("clamp", x, min, max)
     if min is not None:
         x, min = _with_limit("clamp", x, min)
         x = where((x < min) | min.isnan(), min, x)

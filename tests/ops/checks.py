@@ -142,7 +142,9 @@ def derivatives(op, device="cpu"):
         results = function(*leaves)
         # Differences need a finite result. The comparison with PyTorch covers the rest.
         if leaves and results and all(y.isfinite().all() for y in results):
-            gradcheck(function, leaves, order=2, max_elements=8)
+            slopes = outcome(nnlite, results, call).gradients
+            order = 1 if any(np.isinf(slope).any() for slope in slopes) else 2
+            gradcheck(function, leaves, order=order, max_elements=8)
 
     each_example(op, device, 2, [PLAIN, TIED], check)
 

@@ -63,7 +63,10 @@ def run(library, program, leaves):
 @examples(25)
 @given(programs, inputs(ties=True))
 def test_derivatives_agree_with_differences(program, leaves):
-    assert gradcheck(lambda *xs: run(nnlite, program, xs), leaves, order=2, max_elements=3)
+    # Where terms cancel to an exact 0, their rounding is all that is left.
+    assert gradcheck(
+        lambda *xs: run(nnlite, program, xs), leaves, order=2, atol=1e-10, max_elements=3
+    )
 
 
 @examples(60)

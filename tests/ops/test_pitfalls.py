@@ -243,3 +243,8 @@ def test_norms_of_unusual_orders_at_zero_and_nan():
     x = nnlite.tensor([0.5, 0, -1.5], requires_grad=True)
     (norm := x.norm(-1)).backward()
     assert norm.item() == 0 and x.grad.tolist() == [0, 0, 0]
+
+
+def test_both_limits_decide_the_dtype_together():
+    x = nnlite.tensor([0, 1], dtype=nnlite.uint8)
+    assert x.clamp(nnlite.tensor(-1), nnlite.tensor([2, 2])).tolist() == [0, 1]

@@ -43,7 +43,8 @@ def power(d):
     # A listed difference: PyTorch's (−∞)^½ is NaN for a number and ∞ for a tensor.
     if nnlite.is_tensor(exponent) and (exponent == 0.5).any() and (base == -np.inf).any():
         exponent = 0.5
-    return call(base, exponent)
+    # PyTorch's gradient of 0 ** False is NaN, though that of 0 ** 0 is 0.
+    return call(base, int(exponent) if isinstance(exponent, bool) else exponent)
 
 
 def clamp(d):
