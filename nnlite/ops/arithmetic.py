@@ -14,7 +14,6 @@ from nnlite.ops.operands import (
     broadcast_shape,
     broadcasting,
     colocated,
-    is_tensor,
     pair,
     promoted,
     read,
@@ -162,8 +161,10 @@ def clamp(input: Operand, min: Operand | None = None, max: Operand | None = None
     if min is None and max is None:
         raise ValueError("clamp: got no limits, expected min, max or both")
     x = input
-    if is_tensor(min) and is_tensor(max):  # All three decide the dtype together.
-        x, min, max = broadcasting("clamp", x, min, max)
+    if min is not None and max is not None:
+        stays = isinstance(max, NUMBERS) and read("clamp", x).is_floating_point()
+        if not stays:  # `max` may widen the dtype, which must happen before `min` is converted.
+            x = broadcasting("clamp", x, min, max)[0]
     if min is not None:
         x, min = _with_limit("clamp", x, min)
         x = where((x < min) | min.isnan(), min, x)

@@ -248,3 +248,4 @@ def test_norms_of_unusual_orders_at_zero_and_nan():
 def test_both_limits_decide_the_dtype_together():
     x = nnlite.tensor([0, 1], dtype=nnlite.uint8)
     assert x.clamp(nnlite.tensor(-1), nnlite.tensor([2, 2])).tolist() == [0, 1]
+    assert x.clamp(-2, 2.0).tolist() == [0, 1]
