@@ -101,14 +101,11 @@ class RowParser:
         converters: dict[int | str, Callable[[str], Any]] = dict.fromkeys(unused, len)
         if self.label is not None:
             converters[self.label] = keep_label
+        between = _swap_marks(delimiter) if swap else delimiter
         try:
             grid = np.loadtxt(
                 kept,
-                delimiter=None
-                if delimiter == " "
-                else _swap_marks(delimiter)
-                if swap
-                else delimiter,
+                delimiter=None if between == " " else between,
                 converters=converters,
                 comments=None,
                 quotechar='"',
