@@ -347,8 +347,8 @@ def test_memory_is_flat_without_the_cycle_collector(tmp_path, monkeypatch):
     used, in_cycles = [], []
 
     def batches():
-        for step in range(501):
-            if step in (100, 500):
+        for step in range(3001):  # Long enough to dwarf the 10 KB or so that caches take up.
+            if step in (500, 3000):
                 in_cycles.append(gc.collect())  # It also empties Python's lists of spare tuples.
                 used.append(tracemalloc.get_traced_memory()[0])
             yield batch
@@ -363,7 +363,7 @@ def test_memory_is_flat_without_the_cycle_collector(tmp_path, monkeypatch):
         tracemalloc.stop()
         gc.enable()
     assert in_cycles[1] == 0
-    assert used[1] - used[0] < 400 * 24  # Less than one float a step.
+    assert used[1] - used[0] < 2500 * 24  # Less than one float a step.
 
 
 @pytest.mark.parametrize(
