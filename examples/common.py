@@ -240,13 +240,13 @@ def ridge(inputs, targets):
     centre, offset = inputs.mean(0, np.float64), targets.mean(0, np.float64)
     x, y = inputs - centre, (targets - offset).reshape(len(targets), -1)
     u, squares = _directions(x)  # These serve every penalty.
-    along = u.T @ y
+    along, shares = u.T @ y, u**2
 
     def error_if_left_out(penalty):
         """Leaving a row out of the fit divides its residual by 1 − its leverage."""
         kept = squares / (squares + penalty)
         residuals = y - u @ (kept[:, None] * along)
-        leverage = u**2 @ kept + 1 / len(x)
+        leverage = shares @ kept + 1 / len(x)
         return np.mean((residuals / (1 - leverage[:, None])) ** 2)
 
     penalty = min(np.logspace(-3, 6, 19), key=error_if_left_out)

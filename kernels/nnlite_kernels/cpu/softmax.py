@@ -219,7 +219,7 @@ def _op(log: bool, by_rows: tuple[Kernel, Kernel]) -> Op:
         inner = x.strides[dim] // 4 if size > 1 else 1
         sizes: tuple[object, ...]
         if inner >= LANES // 2 and size <= LONGEST_ACROSS:
-            forward, reverse = (_across, _across_gradient)
+            forward, reverse = _across, _across_gradient
             sizes = ((x.size // size // inner, size, inner), log)
         else:
             (forward, reverse), sizes = by_rows, (x.size // size, size)
