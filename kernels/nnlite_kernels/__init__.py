@@ -1,6 +1,6 @@
 """Fast stand-ins for nnlite's ops. Kernels see raw arrays and know nothing of tensors.
 
-Each back end (`cpu`, `cuda`) is a package with two tables, keyed by the op's name in nnlite.
+Each back end (`cpu`, `cuda`) is a package with three tables, keyed by the op's name in nnlite.
 
 `OPS[name](*arrays, **options)` takes what the op's definition takes, with arrays (or None) in
 place of tensors. It returns `(result, backward)`, or None to leave this call to the definition.
@@ -18,6 +18,9 @@ place of tensors. It returns `(result, backward)`, or None to leave this call to
 arrays, and returns False, with nothing changed, to leave it to the definition. `slots` maps the
 name of each piece of state to one array per parameter, `steps` counts each parameter's updates
 from 1, and `options` is the parameter group.
+
+`CLIPS[name](grads, **limits)` clips a list of gradients in place, or likewise returns False. Both
+leave arrays that share memory to the definition, which edits them in turn.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +32,7 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Backward: TypeAlias = Callable[..., Sequence[Array | None]]
 Result: TypeAlias = tuple[Array | tuple[Array, ...], Backward]
 Op: TypeAlias = Callable[..., Result | None]
+Clip: TypeAlias = Callable[..., bool]
 Update: TypeAlias = Callable[
     [list[Array], list[Array], dict[str, list[Array]], list[int], Mapping[str, Any]], bool
 ]

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from nnlite.core.device import Array
-from nnlite_kernels import Result, settings
+from nnlite_kernels import Result, interrupts, settings
 
 
 @functools.cache
 def _back_end(on_host: bool) -> ModuleType:
-    return importlib.import_module("nnlite_kernels.cpu" if on_host else "nnlite_kernels.cuda")
+    with interrupts.postponed():
+        return importlib.import_module("nnlite_kernels.cpu" if on_host else "nnlite_kernels.cuda")
 
 
 def run_op(name: str, arrays: Sequence[Array | None], options: Mapping[str, Any]) -> Result | None:
@@ -47,3 +48,9 @@ def run_update(
     if kernel is not None and kernel(params, grads, slots, steps, options):
         return True
     return not on_host and back_end.flag.is_set()
+
+
+def run_clip(name: str, grads: list[Array], **limits: Any) -> bool:
+    """Let a kernel clip gradients of one device and dtype. False leaves them to the definition."""
+    on_host = isinstance(grads[0], np.ndarray)
+    return settings.enabled and _back_end(on_host).CLIPS[name](grads, **limits)

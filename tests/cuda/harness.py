@@ -84,7 +84,7 @@ def kernels_taken():
         return spied
 
     with contextlib.ExitStack() as stack:
-        for table in (cuda.OPS, cuda.UPDATES):
+        for table in (cuda.OPS, cuda.UPDATES, cuda.CLIPS):
             stack.enter_context(mock.patch.dict(table, {n: spy(n, k) for n, k in table.items()}))
         yield taken
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import nnlite
 from nnlite.nn.utils import clip_grad
 from tests.kernels.harness import arrays, assert_close, kernels_off, kernels_on, task_counts
+from tests.kernels.test_updates import OVERLAPS
 from tests.support import examples
 
 CLIPPERS = (
@@ -51,3 +52,17 @@ def test_clipping(clip, data, limit, tasks):
 @pytest.mark.parametrize("value", [1e30, 1e-30, np.nan, np.inf])
 def test_extreme_gradients(clip, value, forced):
     check(clip, [np.full(20, value, np.float32), np.zeros(3, np.float32)], 1, forced=forced)
+
+
+@each_clipper
+@pytest.mark.parametrize("views", OVERLAPS.values(), ids=OVERLAPS)
+def test_gradients_that_share_memory_are_clipped_in_turn(clip, views):
+    results = np.full((2, 60, 500), 2, np.float32)
+    for base, switch in zip(results, (kernels_off(), kernels_on()), strict=True):
+        params = [nnlite.zeros(view.shape, requires_grad=True) for view in views(base)]
+        for param, view in zip(params, views(base), strict=True):
+            param.grad = nnlite.from_numpy(view)
+        with switch as launched:
+            clip(params, 1)
+    assert "_scale_and_clamp" not in launched and results.max() <= 1
+    np.testing.assert_allclose(*results, 1e-5)

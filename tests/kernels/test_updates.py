@@ -89,3 +89,44 @@ def test_the_state_of_a_dead_unit_reaches_zero():
     with kernels_on(1):
         _, *state = train(optim.Adam, {"betas": (0.6, 0.6)}, [np.float32([1])], gradients, "f4")
     assert [piece.item() for piece in state] == [0, 0]
+
+
+#: Views of one array that have some of its memory in common, or all of it.
+OVERLAPS = {
+    "columns": lambda base: [base, base[:, :10]],
+    "shifted rows": lambda base: [base[:40], base[7:]],
+    "transposed": lambda base: [base, base.T],
+    "twice": lambda base: [base, base],
+    "another owner": lambda base: [base[:40], np.from_dlpack(base)[7:]],
+}
+
+
+@pytest.mark.parametrize("optimizer", [optim.SGD, optim.Adam])
+@pytest.mark.parametrize("views", OVERLAPS.values(), ids=OVERLAPS)
+@pytest.mark.parametrize("forced", [True, False])
+@pytest.mark.parametrize("columns", [12, 500])
+def test_parameters_that_share_memory_are_stepped_in_turn(optimizer, views, forced, columns):
+    base, expected = np.zeros((2, 60, columns), np.float32)
+    for view in views(expected):
+        view -= 1
+    params = [nnlite.from_numpy(view).requires_grad_() for view in views(base)]
+    for param in params:
+        param.grad = nnlite.ones_like(param)
+    with kernels_on(forced=forced):
+        optimizer(params, lr=1).step()
+    np.testing.assert_allclose(base, expected, 1e-4)
+
+
+def test_separate_parts_of_one_array_keep_the_kernel():
+    weights = lay_out(np.ones((2, 9), np.float32))
+    with kernels_on() as launched:
+        train(optim.SGD, {}, list(weights), [np.ones((2, 9), np.float32)], np.float32)
+    assert launched == ["update"]
+
+
+def test_another_optimizers_option_does_not_turn_weight_decay_off():
+    weight = nnlite.ones(3, requires_grad=True)
+    weight.grad = nnlite.zeros(3)
+    with kernels_on():
+        optim.SGD([{"params": weight, "decoupled_weight_decay": True}], 1, weight_decay=0.5).step()
+    assert weight.tolist() == [0.5] * 3

@@ -1,6 +1,6 @@
 """CPU kernels. Importing this package does not import Numba."""
 
-from nnlite_kernels import Op, Update
+from nnlite_kernels import Clip, Op, Update
 from nnlite_kernels.cpu import (
     activations,
     attention,
@@ -18,7 +18,7 @@ from nnlite_kernels.cpu.runtime import host
 from nnlite_kernels.cpu.runtime.threads import get_num_threads, set_num_threads
 from nnlite_kernels.cpu.updates import rules
 
-__all__ = ["OPS", "UPDATES", "describe", "get_num_threads", "set_num_threads"]
+__all__ = ["CLIPS", "OPS", "UPDATES", "describe", "get_num_threads", "set_num_threads"]
 
 OPS: dict[str, Op] = {
     "attention": attention.attention,
@@ -35,11 +35,8 @@ OPS: dict[str, Op] = {
     **recurrent.OPS,
     **softmax.OPS,
 }
-UPDATES: dict[str, Update] = {
-    "clip_norm": clipping.clip_norm,
-    "clip_value": clipping.clip_value,
-    **rules.UPDATES,
-}
+UPDATES: dict[str, Update] = {**rules.UPDATES}
+CLIPS: dict[str, Clip] = {"clip_norm": clipping.clip_norm, "clip_value": clipping.clip_value}
 
 
 def describe() -> dict[str, str | int]:

@@ -1,14 +1,15 @@
 """Gradient norms and clipping: one launch over all the gradients."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import NoReturn
 
 import numpy as np
 
 from nnlite_kernels import Array, Result, settings
 from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, gapless
+from nnlite_kernels.cpu.overlap import overlap
 from nnlite_kernels.cpu.runtime import (
     LANES,
     Doubles,
@@ -74,7 +75,7 @@ def _never(needs: Sequence[bool], *grads: Array) -> NoReturn:
 
 def _edit(arrays: list[Array], factors: list[float], limit: float) -> bool:
     sizes = [array.size for array in arrays]
-    if arrays[0].dtype != FLOAT32 or _is_small(sizes):
+    if arrays[0].dtype != FLOAT32 or _is_small(sizes) or overlap(arrays):
         return False
     if not all(array.flags.writeable and gapless(array) is array for array in arrays):
         return False
@@ -83,18 +84,13 @@ def _edit(arrays: list[Array], factors: list[float], limit: float) -> bool:
     return True
 
 
-def clip_norm(
-    grads: list[Array], _: Any, slots: Any, steps: Any, options: Mapping[str, Any]
-) -> bool:
-    limit, found = options["limit"], options["norm"].reshape(-1).tolist()
-    padded = [norm + options["eps"] for norm in found]
-    if all(norm <= limit for norm in padded):
+def clip_norm(grads: list[Array], *, norm: Array, limit: float, eps: float) -> bool:
+    padded = [each + eps for each in norm.reshape(-1).tolist()]
+    if all(each <= limit for each in padded):
         return True
-    factors = [1 if norm <= limit else limit / norm for norm in padded]
+    factors = [1 if each <= limit else limit / each for each in padded]
     return _edit(grads, factors * (len(grads) // len(factors)), math.inf)
 
 
-def clip_value(
-    grads: list[Array], _: Any, slots: Any, steps: Any, options: Mapping[str, Any]
-) -> bool:
-    return _edit(grads, [1] * len(grads), options["limit"])
+def clip_value(grads: list[Array], *, limit: float) -> bool:
+    return _edit(grads, [1] * len(grads), limit)

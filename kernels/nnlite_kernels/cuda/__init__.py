@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnlite_kernels import Array, Op, Result, Update
+from nnlite_kernels import Array, Clip, Op, Result, Update
 from nnlite_kernels.cuda import (
     activations,
     attention,
@@ -28,7 +28,7 @@ from nnlite_kernels.cuda import (
     updates,
 )
 
-__all__ = ["OPS", "UPDATES", "flag"]
+__all__ = ["CLIPS", "OPS", "UPDATES", "flag"]
 
 
 def _for_float32(op: Op) -> Op:
@@ -68,8 +68,7 @@ _OPS: dict[str, Op] = {
 }
 OPS = {name: _for_float32(op) for name, op in _OPS.items()}
 UPDATES: dict[str, Update] = {
-    "clip_norm": clipping.clip_norm,
-    "clip_value": clipping.clip_value,
     "running_statistics": normalization.running_statistics,
     **updates.UPDATES,
 }
+CLIPS: dict[str, Clip] = {"clip_norm": clipping.clip_norm, "clip_value": clipping.clip_value}

@@ -1,14 +1,14 @@
-"""Gradient clipping. The gradients come where an optimizer's parameters would."""
+"""Gradient clipping."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from nnlite_kernels import Array, Result
 from nnlite_kernels.cuda import grids
 from nnlite_kernels.cuda.launcher import Module
 from nnlite_kernels.cuda.layout import dense, empty
 from nnlite_kernels.cuda.tables import tables
-from nnlite_kernels.cuda.updates import Options, can_edit
+from nnlite_kernels.cuda.updates import can_edit
 
 _kernels = Module("clipping.cu")
 
@@ -28,20 +28,20 @@ def norms(*arrays: Array, order: float) -> Result | None:
     return (each, total), _no_backward
 
 
-def clip_norm(grads: list[Array], _grads: Any, _slots: Any, _steps: Any, options: Options) -> bool:
+def clip_norm(grads: list[Array], *, norm: Array, limit: float, eps: float) -> bool:
     if not can_edit(grads):
         return False
-    norm, limit, eps = dense(options["norm"]), options["limit"], options["eps"]
+    norm = dense(norm)
     for table in tables([[grad] for grad in grads]):
         _kernels.shrink(table.grid, table.fields, norm, norm.ndim, table.first, limit, eps)
     return True
 
 
-def clip_value(grads: list[Array], _grads: Any, _slots: Any, _steps: Any, options: Options) -> bool:
+def clip_value(grads: list[Array], *, limit: float) -> bool:
     if not can_edit(grads):
         return False
     for table in tables([[grad] for grad in grads]):
-        _kernels.clamp(table.grid, table.fields, options["limit"])
+        _kernels.clamp(table.grid, table.fields, limit)
     return True
 
 

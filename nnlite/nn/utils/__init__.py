@@ -2,6 +2,7 @@
 
 from nnlite.nn.utils import rnn
 from nnlite.nn.utils.clip_grad import (
+    clip_grad_norm,
     clip_grad_norm_,
     clip_grad_norm_per_tensor_,
     clip_grad_value_,
@@ -10,6 +11,7 @@ from nnlite.nn.utils.clip_grad import (
 )
 
 __all__ = [
+    "clip_grad_norm",
     "clip_grad_norm_",
     "clip_grad_norm_per_tensor_",
     "clip_grad_value_",

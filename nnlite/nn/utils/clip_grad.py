@@ -1,7 +1,8 @@
 """Gradient clipping. Nothing here reads a value back from a device, unless asked to check one."""
 
+import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -32,9 +33,9 @@ def get_total_norm(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """The norm of all the tensors, as if they were joined into one vector."""
-    given = [tensors] if isinstance(tensors, Tensor) else tensors
-    total = _total([floating("get_total_norm", x) for x in given], float(norm_type))
+    """The norm of all the tensors, as if they were one vector. For float16 it is a float32."""
+    op = "get_total_norm"
+    total = _total([_widened(floating(op, x)) for x in _listed(op, tensors)], float(norm_type))
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(f"get_total_norm: got a norm of {total.item()}, expected a finite one")
     return total
@@ -58,11 +59,16 @@ def clip_grad_norm_(
 
     Returns the norm that they had before.
     """
-    limit, grads = _limit("clip_grad_norm_", "max_norm", max_norm), _gradients(parameters)
+    op = "clip_grad_norm_"
+    limit, grads = _limit(op, "max_norm", max_norm), _gradients(op, parameters)
     total = get_total_norm(grads, norm_type, error_if_nonfinite)
     for alike in _grouped(grads):
         _shrink(alike, total, limit, eps=1e-6)
     return total
+
+
+#: PyTorch's older spelling.
+clip_grad_norm = clip_grad_norm_
 
 
 def clip_grads_with_norm_(
@@ -73,7 +79,7 @@ def clip_grads_with_norm_(
     limit, total = _limit(op, "max_norm", max_norm), floating(op, total_norm)
     if total.shape != ():
         raise ValueError(f"{op}: got a total_norm of shape {total.shape}, expected ()")
-    for alike in _grouped(_gradients(parameters)):
+    for alike in _grouped(_gradients(op, parameters)):
         _shrink(alike, total, limit, eps=1e-6)
 
 
@@ -82,28 +88,31 @@ def clip_grad_norm_per_tensor_(
     parameters: Tensors, max_norm: float, norm_type: float = 2.0
 ) -> None:
     """Shrink each gradient by its own factor until its norm is at most `max_norm`, as CNTK does."""
-    limit = _limit("clip_grad_norm_per_tensor_", "max_norm", max_norm)
-    for alike in _grouped(_gradients(parameters)):
-        _shrink(alike, _norms(*alike, order=float(norm_type))[0], limit, eps=0.0)
+    op = "clip_grad_norm_per_tensor_"
+    limit = _limit(op, "max_norm", max_norm)
+    for alike in _grouped(_gradients(op, parameters)):
+        _shrink(alike, _norms(*map(_widened, alike), order=float(norm_type))[0], limit, eps=0.0)
 
 
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Clamp every element of every gradient to ±`clip_value`."""
-    limit = _limit("clip_grad_value_", "clip_value", clip_value)
-    for alike in _grouped(_gradients(parameters)):
+    op = "clip_grad_value_"
+    limit = _limit(op, "clip_value", clip_value)
+    for alike in _grouped(_gradients(op, parameters)):
         arrays = [grad.array for grad in alike]
-        if not seam.run_update("clip_value", arrays, [], {}, [], {"limit": limit}):
-            for array in arrays:
-                np.clip(array, -limit, limit, out=array)
+        if not seam.run_clip("clip_value", arrays, limit=limit):
+            with np.errstate(over="ignore"):  # The limit may be beyond float16.
+                for array in arrays:
+                    np.clip(array, -limit, limit, out=array)
         _count_edit(alike)
 
 
 def _shrink(grads: list[Tensor], norm: Tensor, limit: float, eps: float) -> None:
     """g = g · min(1, limit/(norm + ε)), with one norm for all the gradients or one for each."""
     arrays = [grad.array for grad in grads]
-    norms = move(norm.array, grads[0].device).astype(grads[0].dtype, copy=False)
-    options = {"norm": norms, "limit": limit, "eps": eps}
-    if not seam.run_update("clip_norm", arrays, [], {}, [], options):
+    dtype = np.promote_types(grads[0].dtype, np.float32)
+    norms = move(norm.array, grads[0].device).astype(dtype, copy=False)
+    if not seam.run_clip("clip_norm", arrays, norm=norms, limit=limit, eps=eps):
         with np.errstate(all="ignore"):
             factors = np.where(norms + eps <= limit, 1, limit / (norms + eps))
             for i, array in enumerate(arrays):
@@ -118,10 +127,25 @@ def _count_edit(grads: list[Tensor]) -> None:
         grad._summed = (began, edits + 1, stale)
 
 
-def _gradients(parameters: Tensors) -> list[Tensor]:
+def _widened(x: Tensor) -> Tensor:
+    """float16 holds neither the norm of large gradients nor the factor that shrinks them."""
+    return x.float() if x.element_size() < 4 else x
+
+
+def _listed(op: str, tensors: Tensors) -> list[Tensor]:
+    listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    if not listed and isinstance(tensors, Iterator):
+        warnings.warn(
+            f"{op}: got an empty generator, so there is nothing to do. "
+            "One that was used before is spent: call parameters() again, or keep a list",
+            stacklevel=4,
+        )
+    return listed
+
+
+def _gradients(op: str, parameters: Tensors) -> list[Tensor]:
     """A parameter that is listed twice counts once, as it does for an optimizer."""
-    given = [parameters] if isinstance(parameters, Tensor) else dict.fromkeys(parameters)
-    return [param.grad for param in given if param.grad is not None]
+    return [p.grad for p in dict.fromkeys(_listed(op, parameters)) if p.grad is not None]
 
 
 def _grouped(tensors: Iterable[Tensor]) -> Iterable[list[Tensor]]:

@@ -101,3 +101,39 @@ def test_bad_limits_and_stale_gradients_are_refused(op):
     op(param, 1)
     with pytest.raises(RuntimeError):
         stale.backward()
+
+
+@pytest.mark.parametrize("op", [clip.clip_grad_norm_, clip.clip_grad_norm_per_tensor_])
+@pytest.mark.parametrize(("size", "limit"), [(15000, 1), (15000, 1e-3), (100, 5), (2**-20, 1e5)])
+def test_float16_is_clipped_as_float32_is(op, size, limit):
+    grad = np.float16([3 * size, 4 * size] * 8)
+    (half,), (single,) = with_grads(grad), with_grads(np.float32(grad))
+    assert op(half, limit) == op(single, limit)
+    np.testing.assert_array_equal(half.grad, np.float16(single.grad), strict=True)
+    assert half.grad.all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_limit_beyond_float16_clips_nothing():
+    (param,) = with_grads(np.float16([60000, -1]))
+    clip.clip_grad_value_(param, 1e6)
+    assert param.grad.tolist() == [60000, -1]
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        clip.clip_grad_norm_,
+        clip.clip_grad_value_,
+        clip.clip_grad_norm_per_tensor_,
+        clip.get_total_norm,
+        lambda params, limit: clip.clip_grads_with_norm_(params, limit, nnlite.tensor(5.0)),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_spent_generator_is_pointed_out(op):
+    params = iter(with_grads(floats(3, 4)))
+    op(params, 1)
+    op([], 1)
+    with pytest.warns(UserWarning, match="empty generator"):
+        op(params, 1)

@@ -2,9 +2,11 @@
 
 An array is built on a block that is not itself an array. NumPy then makes that array the base of
 all its views, so it dies only when the last of them does, and its block goes back on a stack. The
-block that was freed last, and is likeliest to be in the cache, is the next one used.
+block that was freed last, and is likeliest to be in the cache, is the next one used. A block that
+has lain idle through a whole period of requests goes back to the system.
 """
 
+import contextlib
 import ctypes
 import functools
 import math
@@ -22,15 +24,32 @@ ALIGNMENT = 64
 SMALLEST = 1 << 15
 #: The pool never holds more bytes than this, in use and idle together.
 CAP = 2 << 30
+#: The requests in a period at first. It doubles whenever it proves shorter than the program's loop.
+PERIOD = 512
 
+
+class _Loan(weakref.ref[Array]):
+    """Watches the array on a block, and when that dies, is put on the stack of idle ones.
+
+    Its callback is the stack's own `append`. One written in Python would swallow a Ctrl-C.
+    """
+
+    __slots__ = ("block", "was_idle")
+    block: Any
+    was_idle: bool
+
+
+#: By size of block: the loans that have ended, and each block's latest loan under the block's id.
 _idle: dict[int, list[Any]] = {}
-_lent: dict[int, tuple[weakref.ref[Array], Any, list[Any]]] = {}
-_held: dict[int, int] = {}  # how many blocks of each size, the size that grew longest ago first
+_held: dict[int, dict[int, _Loan]] = {}  # the size that grew longest ago first
 _peak = 0
+_period = _requests_left = PERIOD
+_just_freed: set[int] = set()
 
 
 def empty(shape: Sequence[int], dtype: np.dtype[Any] = FLOAT32) -> Array:
     """An uninitialised array in C order."""
+    count_request()
     size = math.prod(shape) * dtype.itemsize
     if size < SMALLEST:
         return np.empty(shape, dtype)
@@ -38,7 +57,7 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any] = FLOAT32) -> Array:
     for size in sizes:
         if stack := _idle.get(size):
             try:
-                block: Any = stack.pop()
+                block = stack.pop().block
                 break
             except IndexError:  # another thread was faster
                 pass
@@ -50,8 +69,9 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any] = FLOAT32) -> Array:
         if not _make_room(size):
             return np.ndarray(shape, dtype, block)
     array: Array = np.ndarray(shape, dtype, block)
-    watcher = weakref.ref(array, _take_back)
-    _lent[id(watcher)] = watcher, block, stack
+    loan = _Loan(array, stack.append)
+    loan.block, loan.was_idle = block, False
+    _held.setdefault(size, {})[id(block)] = loan
     return array
 
 
@@ -90,27 +110,49 @@ def _sizes_for(size: int) -> list[int]:
     return sizes
 
 
-def _take_back(watcher: weakref.ref[Array], lent: dict[int, Any] = _lent) -> None:
-    _, block, stack = lent.pop(id(watcher))  # bound early: globals are cleared at exit
-    stack.append(block)
+def count_request() -> None:
+    """Move the pool's clock on. Work that is too small to need the pool counts too."""
+    global _requests_left
+    _requests_left -= 1
+    if _requests_left <= 0:
+        _requests_left = _period
+        _free_unused()
+
+
+def _free_unused() -> None:
+    """Free the blocks that were idle when the last period ended, and still are."""
+    global _peak
+    _just_freed.clear()
+    for size, stack in _idle.copy().items():
+        for _ in range(sum(loan.was_idle for loan in stack.copy())):
+            _free_oldest(size)
+            _just_freed.add(size)
+            _peak = 0
+        for loan in stack.copy():
+            loan.was_idle = True
+
+
+def _free_oldest(size: int) -> None:
+    with contextlib.suppress(LookupError):  # another thread was faster
+        del _held[size][id(_idle[size].pop(0).block)]
 
 
 def _make_room(size: int) -> bool:
-    """Count a new block in if it fits, freeing idle ones beyond twice the most ever in use.
+    """Whether a new block fits, after freeing idle ones beyond twice the most that was in use.
 
     There is no lock, because a block may come back at any moment. Threads that race here can only
     miscount a little.
     """
-    global _peak
-    counts = _held.copy()
-    held = size + sum(each * count for each, count in counts.items())
-    _peak = max(_peak, held - sum(each * len(_idle[each]) for each in counts))
-    for each in counts:
+    global _peak, _period
+    if size in _just_freed:
+        _just_freed.clear()
+        _period *= 2
+    blocks = _held.copy()
+    held = size + sum(each * len(loans) for each, loans in blocks.items())
+    _peak = max(_peak, held - sum(each * len(_idle[each]) for each in blocks))
+    for each in blocks:
         while held > min(2 * _peak, CAP) and _idle[each]:
-            del _idle[each][:1]
-            _held[each] = _held.get(each, 1) - 1
+            _free_oldest(each)
             held -= each
-    if held > CAP:
-        return False
-    _held[size] = _held.pop(size, 0) + 1
-    return True
+    _held[size] = _held.pop(size, {})
+    return held <= CAP

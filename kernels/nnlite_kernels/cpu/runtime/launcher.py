@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from nnlite_kernels import interrupts
 from nnlite_kernels.cpu.runtime import threads
 
 #: What compiled code uses of Python's C API.
@@ -45,7 +46,7 @@ class Kernel:
         self.launch = self._first_launch
 
     def _first_launch(self, *arguments: object) -> None:
-        with _lock:
+        with _lock, interrupts.postponed():
             if self.launch == self._first_launch:
                 _link_runtime()
                 self.launch = _builtin(_link(self.function, from_python=True))

@@ -124,7 +124,9 @@ def _rmsprop(param: Vec, grad: Vec, place: Place, n: _Rmsprop) -> Vec:
 
 UPDATES = {
     "sgd": sweep(_sgd, ("momentum_buffer",), _Sgd, _sgd_numbers),
-    "adam": sweep(_adam, ("exp_avg", "exp_avg_sq", "max_exp_avg_sq"), _Adam, _adam_numbers),
+    "adam": sweep(
+        _adam, ("exp_avg", "exp_avg_sq", "max_exp_avg_sq"), _Adam, _adam_numbers, may_decouple=True
+    ),
     "adagrad": sweep(_adagrad, ("sum",), _Adagrad, _adagrad_numbers),
     "adadelta": sweep(_adadelta, ("square_avg", "acc_delta"), _Adadelta, _adadelta_numbers),
     "rmsprop": sweep(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from nnlite_kernels import Array, Update, settings
 from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, gapless, laid_like
+from nnlite_kernels.cpu.overlap import overlap
 from nnlite_kernels.cpu.runtime import (
     LANES,
     PAGE,
@@ -28,6 +29,7 @@ from nnlite_kernels.cpu.runtime import (
     stream,
     where,
 )
+from nnlite_kernels.cpu.runtime.buffers import count_request
 
 SMALLEST_NORMAL = 2.0**-126
 
@@ -72,11 +74,13 @@ def sweep(
     pieces: tuple[str, ...],
     numbers: Any,
     numbers_at: Callable[[Mapping[str, Any], int], tuple[Any, ...]],
+    may_decouple: bool = False,
 ) -> Update:
     """The update whose new weights are `rule(weights, gradient, place, numbers)`.
 
     `pieces` names its state, and `numbers_at(group, step)` gives the fields of the `NamedTuple`
-    called `numbers`. The rule's gradient already includes `maximize` and weight decay.
+    called `numbers`. The rule's gradient already includes `maximize` and weight decay, unless the
+    rule `may_decouple` that and the group asks it to.
     """
 
     @kernel
@@ -111,17 +115,20 @@ def sweep(
         steps: list[int],
         group: Mapping[str, Any],
     ) -> bool:
+        count_request()
         total, count = 0, len(params)
         for param in params:
             total += param.size
         if param.dtype != FLOAT32 or (total < 2 * small.SIZE and not settings.forced):
+            return False
+        if overlap(params):
             return False
         if steps.count(steps[0]) == count:
             own = [numbers_at(group, steps[0])] * count
         else:
             own = [numbers_at(group, step) for step in steps]
         sign = -1 if group["maximize"] else 1
-        decay = 0 if group.get("decoupled_weight_decay") else group["weight_decay"]
+        decay = 0 if may_decouple and group["decoupled_weight_decay"] else group["weight_decay"]
         n_tasks, state = count_tasks(total, GRAIN), tuple(map(slots.get, names))
         try:
             update.launch(n_tasks, count, params, grads, state, own, sign, decay)
