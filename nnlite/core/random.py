@@ -6,17 +6,19 @@ from those two, so the state is trivial to save, and the same on every device.
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import os
+import random
 import threading
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from nnlite.core.device import Array, DeviceLike
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
 
 _64_BITS = 2**64 - 1
 _drawing = threading.Lock()
@@ -55,8 +57,13 @@ class Generator:
     def set_state(self, state: Sequence[int]) -> Self:
         """Continue from what `get_state` returned."""
         seed, draws = map(operator.index, state)
-        self._seed, self._draws = seed & _64_BITS, draws
+        self._seed, self._draws, self._children = seed & _64_BITS, draws, 0
         return self
+
+    def _spawn_key(self) -> tuple[int, int]:
+        """Two numbers that tell apart the things made from this stream, at the cost of no draw."""
+        self._children += 1
+        return self._draws, self._children
 
 
 default_generator = Generator()
@@ -81,6 +88,31 @@ def next_key(generator: Generator | None = None) -> tuple[int, int]:
 def next_stream(generator: Generator | None = None) -> np.random.Generator:
     """Count one draw, and return a NumPy generator for it, on the host."""
     return np.random.default_rng(next_key(generator))
+
+
+def subseed(seed: int, *path: int) -> int:
+    """A 63-bit seed that is unrelated to `seed`, and to that of any other path."""
+    for step in path:
+        seed = _scramble(_scramble(seed) + step)
+    return seed >> 1
+
+
+@contextlib.contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Seed nnlite's, Python's and NumPy's global generators for a block, and then put them back."""
+    ours, pythons = vars(default_generator).copy(), random.getstate()
+    numpys: Any = np.random.get_state(legacy=False)
+    if numpys["bit_generator"] == "MT19937":  # NumPy reads a list several times faster.
+        numpys["state"]["key"] = numpys["state"]["key"].tolist()
+    try:
+        default_generator.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed & 0xFFFFFFFF)
+        yield
+    finally:
+        vars(default_generator).update(ours)
+        random.setstate(pythons)
+        np.random.set_state(numpys)
 
 
 def _mix(x: Array) -> Array:

@@ -1,10 +1,12 @@
 """Data sets, the loader that makes batches of them, and readers for files."""
 
-from nnlite.data.collate import PadCollate, default_collate
+from nnlite.data.collate import PadCollate, default_collate, default_convert
 from nnlite.data.datasets import (
+    ChainDataset,
     ConcatDataset,
     Dataset,
     IterableDataset,
+    StackDataset,
     Subset,
     TensorDataset,
     random_split,
@@ -16,6 +18,7 @@ from nnlite.data.npz import read_npz
 from nnlite.data.samplers import (
     BatchSampler,
     BucketBatchSampler,
+    DistributedSampler,
     RandomSampler,
     Sampler,
     SequentialSampler,
@@ -25,19 +28,23 @@ from nnlite.data.samplers import (
 from nnlite.data.tables import Table, read_table
 from nnlite.data.text import read_text
 from nnlite.data.word_vectors import WordVectors, read_word_vectors
+from nnlite.data.workers import get_worker_info
 
 __all__ = [
     "BatchSampler",
     "BucketBatchSampler",
+    "ChainDataset",
     "ConcatDataset",
     "DataLoader",
     "Dataset",
+    "DistributedSampler",
     "ImageSets",
     "IterableDataset",
     "PadCollate",
     "RandomSampler",
     "Sampler",
     "SequentialSampler",
+    "StackDataset",
     "Subset",
     "SubsetRandomSampler",
     "Table",
@@ -45,6 +52,8 @@ __all__ = [
     "WeightedRandomSampler",
     "WordVectors",
     "default_collate",
+    "default_convert",
+    "get_worker_info",
     "load_dataset",
     "random_split",
     "read_idx",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,19 +21,30 @@ def default_collate(batch: Sequence[Any]) -> Any:
     """Stack the samples' tensors, arrays and numbers, field by field. Strings stay strings."""
     first = batch[0]
     if isinstance(first, Tensor) or is_array(first):
-        if len(shapes := dict.fromkeys(np.shape(x) for x in batch)) > 1:
-            raise ValueError(
-                f"default_collate: got samples of shapes {list(shapes)[:3]}, expected one shape. "
-                "To pad them, use collate_fn=PadCollate()"
-            )
-        return stack([read("default_collate", x) for x in batch])
-    if isinstance(first, NUMBERS):
-        return read(
-            "default_collate", np.array(batch)
-        )  # Python floats give float64, as in PyTorch.
+        return _stacked(batch)
+    if isinstance(first, NUMBERS):  # Python floats give float64, as in PyTorch.
+        return read("default_collate", np.array(batch))
     if isinstance(first, str | bytes):
         return batch
     return _by_field(batch, lambda key, values: default_collate(values))
+
+
+def _stacked(batch: Sequence[Any]) -> Tensor:
+    arrays = [x.array if isinstance(x, Tensor) and not x.requires_grad else x for x in batch]
+    kinds = {(x.dtype, x.shape) if type(x) is np.ndarray else None for x in arrays}
+    if len(kinds) == 1 and None not in kinds:  # The usual case is one copy, with no op's checks.
+        return read("default_collate", np.array(arrays))
+    if len(shapes := dict.fromkeys(np.shape(x) for x in batch)) > 1:
+        raise ValueError(
+            f"default_collate: got samples of shapes {list(shapes)[:3]}, expected one shape. "
+            "To pad them, use collate_fn=PadCollate()"
+        )
+    return stack([read("default_collate", x) for x in batch])
+
+
+def default_convert(data: Any) -> Any:
+    """One sample with its arrays as tensors, which is what `batch_size=None` gives."""
+    return map_tensors(as_tensor, data)
 
 
 class Padded(NamedTuple):
@@ -110,7 +123,7 @@ def _by_field(batch: Sequence[Any], collate: Callable[[Any, Sequence[Any]], Any]
     if isinstance(first, Mapping):
         if odd := [list(sample) for sample in batch if sample.keys() != first.keys()]:
             raise ValueError(f"collate: got the keys {odd[0]}, expected {list(first)}")
-        return {key: collate(key, [sample[key] for sample in batch]) for key in first}
+        return _like(first, {key: collate(key, [sample[key] for sample in batch]) for key in first})
     if not isinstance(first, Sequence):
         raise TypeError(
             f"collate: got {type(first).__name__}, expected tensors, arrays, numbers or strings, "
@@ -125,12 +138,21 @@ def _by_field(batch: Sequence[Any], collate: Callable[[Any, Sequence[Any]], Any]
     return first._make(fields) if hasattr(first, "_make") else fields
 
 
+def _like(sample: Mapping[Any, Any], fields: dict[Any, Any]) -> Any:
+    """`fields` in the class of `sample`, which may offer them as attributes."""
+    if type(sample) is dict or not isinstance(sample, dict | UserDict):
+        return fields
+    result = copy.copy(sample)
+    result.update(fields)
+    return result
+
+
 def map_tensors(change: Callable[[Any], Any], batch: Any) -> Any:
     """The batch, with `change` applied to each tensor and numeric array in it."""
     if isinstance(batch, Tensor) or (is_array(batch) and batch.dtype.kind in "biuf"):
         return change(batch)
     if isinstance(batch, Mapping):
-        return {key: map_tensors(change, value) for key, value in batch.items()}
+        return _like(batch, {key: map_tensors(change, value) for key, value in batch.items()})
     if isinstance(batch, list | tuple):
         rebuild = getattr(batch, "_make", type(batch))
         return rebuild(map_tensors(change, item) for item in batch)

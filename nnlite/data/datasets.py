@@ -34,6 +34,42 @@ class IterableDataset(Dataset[Sample]):
     def __iter__(self) -> Iterator[Sample]:
         raise NotImplementedError(f"{type(self).__name__} has no __iter__ method")
 
+    def __add__(self, other: Dataset[Sample]) -> ChainDataset[Sample]:  # type: ignore[override]
+        return ChainDataset([self, other])
+
+
+class ChainDataset(IterableDataset[Sample]):
+    """Several streams, one after the other."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = datasets
+
+    def __len__(self) -> int:
+        return sum(map(len, self.datasets))
+
+    def __iter__(self) -> Iterator[Sample]:
+        return itertools.chain.from_iterable(self.datasets)
+
+
+class StackDataset(Dataset[Any]):
+    """Sample i is a tuple of each data set's sample i, or a dict if they are given by name."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if bool(args) == bool(kwargs):
+            raise ValueError("StackDataset: expected data sets, either all by name or none")
+        self.datasets = args or kwargs
+        if len(sizes := {len(dataset) for dataset in args or kwargs.values()}) > 1:
+            raise ValueError(f"StackDataset: got the lengths {sorted(sizes)}, expected one")
+        self._length = sizes.pop()
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(self.datasets, dict):
+            return {name: dataset[index] for name, dataset in self.datasets.items()}
+        return tuple(dataset[index] for dataset in self.datasets)
+
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
     """Sample i is row i of each tensor. Arrays are shared, so a memory-mapped one stays on disk."""
@@ -65,6 +101,14 @@ class Subset(Dataset[Sample]):
             return self.dataset[[self.indices[i] for i in index]]
         found = self.indices[index]
         return self.dataset[found.tolist() if isinstance(found, Tensor) else found]
+
+    def __getitems__(self, indices: list[int]) -> Any:
+        if type(self).__getitem__ is not Subset.__getitem__:  # A subclass may change the samples.
+            return [self[i] for i in indices]
+        found = (self.indices[i] for i in indices)
+        return fetch_samples(
+            self.dataset, [i.item() if isinstance(i, Tensor) else i for i in found]
+        )
 
 
 class ConcatDataset(Dataset[Sample]):
@@ -108,11 +152,20 @@ def random_split(
     return [Subset(dataset, part.tolist()) for part in parts]
 
 
+def fetch_samples(dataset: Any, indices: list[Any]) -> Any:
+    """A batch's samples: from one call of `__getitems__`, if the data set's class has that."""
+    if getattr(type(dataset), "__getitems__", None):
+        return dataset.__getitems__(indices)
+    return [dataset[i] for i in indices]
+
+
 def backing_tensors(dataset: Any) -> tuple[Sequence[Tensor], Array | None] | None:
     """The tensors behind a data set, and which of their rows it holds, if not all in order.
 
     None unless its samples are known to be just those rows: a subclass may have changed them.
     """
+    if getattr(type(dataset), "__getitems__", None) not in (None, Subset.__getitems__):
+        return None
     fetch = getattr(type(dataset), "__getitem__", None)
     if fetch is TensorDataset.__getitem__:
         return dataset.tensors, None

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from nnlite.core.device import Array
-from nnlite.core.random import Generator, next_stream
+from nnlite.core.random import Generator, next_stream, seeded_globals, subseed
 from nnlite.core.tensor import Tensor
 from nnlite.data.datasets import as_indices
 from nnlite.ops.operands import TensorLike
 
 Index = TypeVar("Index", covariant=True)
+
+#: An epoch that repeats samples may be endless, so its indices are drawn this many at a time.
+_BLOCK = 2**16
 
 
 class Sampler(Generic[Index]):
@@ -24,6 +28,9 @@ class Sampler(Generic[Index]):
     """
 
     generator: Generator | None = None
+
+    def __init__(self, data_source: Sized | None = None) -> None:
+        """PyTorch's samplers have long passed their data set up, to no effect."""
 
     def order(self, stream: np.random.Generator) -> Iterable[Any]:
         """One epoch's indices, or batches of them. All chance must come from `stream`."""
@@ -69,12 +76,11 @@ class RandomSampler(Sampler[int]):
     def __len__(self) -> int:
         return self.num_samples
 
-    def order(self, stream: np.random.Generator) -> Array:
+    def order(self, stream: np.random.Generator) -> Iterable[int]:
         size = len(self.data_source)
         if self.replacement:
-            return stream.integers(size, size=len(self))
-        rounds = [stream.permutation(size) for _ in range(0, len(self), size)]
-        return np.concatenate(rounds)[: len(self)]
+            return _in_blocks(lambda: stream.integers(size, size=min(len(self), _BLOCK)), len(self))
+        return _in_blocks(lambda: stream.permutation(size), len(self))
 
 
 class SubsetRandomSampler(Sampler[int]):
@@ -117,9 +123,48 @@ class WeightedRandomSampler(Sampler[int]):
     def __len__(self) -> int:
         return self.num_samples
 
-    def order(self, stream: np.random.Generator) -> Array:
+    def order(self, stream: np.random.Generator) -> Iterable[int]:
         weights = np.asarray(self.weights, float)
-        return stream.choice(len(weights), len(self), self.replacement, weights / weights.sum())
+        chances, count = weights / weights.sum(), min(len(self), max(_BLOCK, len(weights)))
+        return _in_blocks(
+            lambda: stream.choice(len(weights), count, self.replacement, chances), len(self)
+        )
+
+
+class DistributedSampler(Sampler[int]):
+    """One rank's share of the indices. Call `set_epoch` before each pass, for a new order.
+
+    All ranks get equally many: a few samples repeat, or with `drop_last` a few are left out.
+    """
+
+    def __init__(
+        self,
+        dataset: Sized,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+    ) -> None:
+        name = "DistributedSampler"
+        self.num_replicas = require_count(name, "num_replicas", num_replicas)
+        self.rank = require_count(name, "rank", rank, least=0)
+        if self.rank >= self.num_replicas:
+            raise ValueError(f"{name}: got rank={rank}, expected 0 to {self.num_replicas - 1}")
+        self.dataset, self.shuffle, self.seed, self.drop_last = dataset, shuffle, seed, drop_last
+        self.num_samples = count_batches(len(dataset), self.num_replicas, drop_last)
+        self.total_size, self.epoch = self.num_samples * self.num_replicas, 0
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def order(self, stream: np.random.Generator) -> Array:
+        shared = np.random.default_rng(subseed(int(self.seed), int(self.epoch)))
+        whole = (shared.permutation if self.shuffle else np.arange)(len(self.dataset))
+        return np.resize(whole, self.total_size)[self.rank :: self.num_replicas]
 
 
 class BatchSampler(Sampler[list[int]]):
@@ -172,10 +217,41 @@ class BucketBatchSampler(Sampler[list[int]]):
         return [ranked[self._cuts[i] : self._cuts[i + 1]] for i in arrange(len(self))]
 
 
+def _in_blocks(draw: Callable[[], Array], count: int) -> Iterable[int]:
+    """`count` indices, from as many calls of `draw` as that takes, each made only when needed."""
+    if len(first := draw()) >= count:
+        return first[:count]
+    later = itertools.chain.from_iterable(draw().tolist() for _ in itertools.count())
+    return itertools.islice(itertools.chain(first.tolist(), later), count)
+
+
+def _has_order(sampler: Any) -> bool:
+    return getattr(type(sampler), "__iter__", None) is Sampler.__iter__
+
+
+def draws_for_itself(sampler: Any) -> bool:
+    """Whether a sampler may take its order from the global generators, as PyTorch's users do."""
+    if not _has_order(sampler):
+        return not isinstance(sampler, list | tuple | range | np.ndarray)
+    return isinstance(sampler, BatchSampler) and draws_for_itself(sampler.sampler)
+
+
+def isolated(order: Iterable[Any], seed: int) -> Iterator[Any]:
+    """`order`, with the same draws however far ahead of the training it is read.
+
+    The first item is never read early, so the global generators themselves can serve it.
+    """
+    rest = iter(order)
+    item = list(itertools.islice(rest, 1))
+    while item:
+        yield copy.copy(item[0])  # Some samplers fill one list again and again.
+        with seeded_globals(seed := seed + 1):
+            item = list(itertools.islice(rest, 1))
+
+
 def order_of(sampler: Any, stream: np.random.Generator) -> Iterable[Any]:
     """One epoch of a sampler, or of any other iterable, which then keeps an order of its own."""
-    ours = getattr(type(sampler), "__iter__", None) is Sampler.__iter__
-    order: Iterable[Any] = sampler.order(stream) if ours else sampler
+    order: Iterable[Any] = sampler.order(stream) if _has_order(sampler) else sampler
     return order
 
 

@@ -90,6 +90,11 @@ class Feed:
         loader = data.state_dict() if isinstance(data, DataLoader) else None
         self._state = self._state | {"length": length_of(data), "loader": loader}
 
+    def detach(self) -> None:
+        """End one call of `fit`, and with it a loader's workers."""
+        if isinstance(self._data, DataLoader):
+            self._batches = None
+
     def take(self, count: int) -> tuple[list[Any], bool]:
         """Up to `count` batches, and whether the epoch ends with them."""
         if self._batches is None:

@@ -11,6 +11,7 @@ import numpy as np
 from nnlite.core.device import is_array
 from nnlite.core.grad_mode import no_grad
 from nnlite.core.tensor import Tensor
+from nnlite.data import DataLoader
 from nnlite.data.collate import map_tensors
 from nnlite.nn.module import Module
 from nnlite.train.batches import beside, joined
@@ -52,8 +53,11 @@ def predict(trainer: Trainer, data: Any, targets: bool, join: bool) -> Any:
     data = [data] if isinstance(data, Tensor) or is_array(data) else data
     check_batches("predict", data)
     places, outputs = [], []
+    epoch = 0
+    if isinstance(data, DataLoader):  # Each call augments afresh, so that calls can be averaged.
+        epoch, data.epoch = data.epoch, data.epoch + 1
     with evaluating(trainer.model):
-        for indices, batch in indexed(data):
+        for indices, batch in indexed(data, epoch):
             places.append(indices)
             output = _output(trainer, beside(trainer._a_weight, batch), targets)
             outputs.append(map_tensors(Tensor.cpu, output))

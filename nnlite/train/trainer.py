@@ -168,6 +168,7 @@ class Trainer:
     @contextlib.contextmanager
     def _listening(self, callbacks: list[Callback]) -> Iterator[None]:
         with contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._feed.detach)
             cleanup.callback(setattr, self, "_hooks", self._hooks)
             self._hooks = hooks_of(callbacks)
             for callback in callbacks:

@@ -208,7 +208,7 @@ def test_random_split(lengths, sizes):
         (lambda: DataLoader(Squares(), 2, batch_sampler=[[0]]), "batch_sampler and batch_size"),
         (lambda: DataLoader(iter([])), "got list_iterator"),
         (lambda: DataLoader([], shuffle=True), "empty data set"),
-        (lambda: DataLoader(Squares(), timeout=1), "timeout"),
+        (lambda: DataLoader(Squares(), timeout=-1), "timeout"),
         (lambda: DataLoader(Squares()).load_state_dict({"seed": 1}), "epoch=None"),
         (lambda: list(DataLoader(np.ones(3), sampler=[3], device="cpu")), "index 3"),
         (lambda: list(DataLoader(np.ones(3), sampler=[0.5])), "expected a list of integers"),
@@ -220,3 +220,67 @@ def test_random_split(lengths, sizes):
 def test_bad_arguments(make, message):
     with pytest.raises((ValueError, TypeError, IndexError), match=message):
         make()
+
+
+@pytest.mark.parametrize("made_first", [True, False])
+@pytest.mark.parametrize("own", [True, False])
+@pytest.mark.parametrize(
+    "options", [{"shuffle": True}, {"sampler": data.WeightedRandomSampler(range(1, 11), 10)}]
+)
+def test_the_generators_state_alone_resumes_a_loop(options, own, made_first):
+    generator = nnlite.Generator() if own else default_generator
+
+    def loaders():
+        return [DataLoader(Squares(), 3, generator=generator, **options) for _ in range(2)]
+
+    def epoch(loaders):
+        return [(order(loader), nnlite.rand(1, generator=generator).item()) for loader in loaders]
+
+    running = loaders()
+    first, _ = epoch(running), epoch(running)
+    state = generator.get_state()
+    expected = [epoch(running), epoch(running)]
+    generator.manual_seed(77)
+    resumed = loaders() if made_first else None
+    generator.set_state(state)
+    resumed = resumed or loaders()
+    assert [epoch(resumed), epoch(resumed)] == expected and first not in expected
+    generator.set_state(state)
+    assert epoch(running) == expected[0]
+
+
+def test_a_stored_state_keeps_its_orders():
+    loader = DataLoader(Squares(), 3, shuffle=True)
+    loader.load_state_dict({"seed": 5, "epoch": 2})
+    assert order(loader) == np.random.default_rng([5, 2]).permutation(10).tolist()
+    assert loader.state_dict() == {"seed": 5, "epoch": 3}
+
+
+def test_loaders_made_together_have_their_own_seeds():
+    assert len({DataLoader(Squares(), shuffle=True).seed for _ in range(3)}) == 3
+
+
+def test_getitems_fetches_a_whole_batch():
+    class Bulk(TensorDataset):
+        def __getitems__(self, indices):
+            return [(i * 100 + len(indices),) for i in indices]
+
+    assert order(DataLoader(Bulk(np.arange(3)), 2)) == [2, 102, 201]
+    assert order(DataLoader(Subset(Bulk(np.arange(3)), nnlite.tensor([2, 1])), 2)) == [202, 102]
+
+
+def test_stacked_data_sets_and_a_pass_with_a_length():
+    batches = iter(DataLoader(data.StackDataset(a=range(3), b="xyz"), 2))
+    assert len(batches) == 2 and next(batches)["b"] == ["x", "y"]
+    assert data.StackDataset(range(3), "xyz")[2] == (2, "z")
+
+
+def test_pytorchs_module_paths():
+    from nnlite.utils.data._utils.collate import default_collate
+    from nnlite.utils.data.dataloader import DataLoader as Loader
+    from nnlite.utils.data.dataset import random_split
+    from nnlite.utils.data.distributed import DistributedSampler
+
+    assert (default_collate, Loader) == (data.default_collate, DataLoader)
+    assert (random_split, DistributedSampler) == (data.random_split, data.DistributedSampler)
+    assert nnlite.utils.data.sampler.Sampler is data.Sampler

@@ -66,3 +66,43 @@ def test_buckets_waste_little_and_change_between_epochs():
     assert sum(len(b) * lengths[b].max() for b in first) < 1.02 * lengths.sum()
     assert lengths.sum() / len(first) > 55
     assert sorted(map(sorted, first)) != sorted(map(sorted, second))
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        data.RandomSampler(range(5), True, 10**10),
+        data.RandomSampler(range(5), False, 10**10),
+        data.WeightedRandomSampler([1] * 5, 10**10),
+    ],
+)
+def test_an_endless_epoch_is_drawn_as_it_is_needed(sampler):
+    loader = data.DataLoader(np.arange(5), 100, sampler=sampler)
+    assert len(loader) == 10**8 and set(next(iter(loader)).tolist()) == set(range(5))
+
+
+def test_drawing_in_blocks_changes_no_stored_runs_order():
+    count, rng = 2**17 + 3, np.random.default_rng
+    uniform = data.RandomSampler(range(7), True, count).order(rng(0))
+    assert list(uniform) == rng(0).integers(7, size=count).tolist()
+    weighted = data.WeightedRandomSampler([1, 3], count).order(rng(0))
+    assert list(weighted) == rng(0).choice(2, count, p=[0.25, 0.75]).tolist()
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize("size", [2, 9, 10])
+def test_ranks_share_the_indices_as_in_pytorch(size, drop_last):
+    torch = pytest.importorskip("torch")
+    for rank in range(3):
+        arguments = range(size), 3, rank, False, 0, drop_last
+        theirs = torch.utils.data.DistributedSampler(*arguments)
+        assert list(data.DistributedSampler(*arguments)) == list(theirs)
+
+
+def test_ranks_shuffle_alike_in_each_epoch():
+    ranks = [data.DistributedSampler(range(12), 3, rank) for rank in range(3)]
+    first = [i for sampler in ranks for i in sampler]
+    for sampler in ranks:
+        sampler.set_epoch(1)
+    second = [i for sampler in ranks for i in sampler]
+    assert first != second and sorted(first) == sorted(second) == list(range(12))

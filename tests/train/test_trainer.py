@@ -32,6 +32,7 @@ def test_fit_is_the_loop_that_one_would_write():
     trainer, data, validation = build(clip_value=0.3, clip_tensor_norm=0.35, clip_norm=0.4)
     trainer.fit(data, validation, epochs=2)
     by_hand, data, _ = build()
+    data.load_state_dict(data.state_dict())  # As in `fit`, no pass draws a seed.
     for _ in range(2):
         for x, y in data:
             by_hand.optimizer.zero_grad()
