@@ -14,7 +14,7 @@ from nnlite.nn.activations import (
     Tanh,
 )
 from nnlite.nn.attention import MultiheadAttention, TransformerEncoder, TransformerEncoderLayer
-from nnlite.nn.containers import ModuleDict, ModuleList, ParameterList, Sequential
+from nnlite.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from nnlite.nn.convolution import Conv1d, Conv2d, ConvTranspose2d
 from nnlite.nn.dropout import Dropout, Dropout2d
 from nnlite.nn.embedding import Embedding
@@ -76,6 +76,7 @@ __all__ = [
     "MultiheadAttention",
     "NLLLoss",
     "Parameter",
+    "ParameterDict",
     "ParameterList",
     "RNNCell",
     "ReLU",

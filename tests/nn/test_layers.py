@@ -186,7 +186,7 @@ TABLE = [
 each_row = pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
 
 #: These have no forward pass. See test_containers.py and test_module.py.
-HOLDERS = {"Module", "ModuleDict", "ModuleList", "ParameterList"}
+HOLDERS = {"Module", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList"}
 MODULES = [name for name in nn.__all__ if name[0].isupper() and name != "Parameter"]
 
 
