@@ -12,7 +12,12 @@ place of tensors. It returns `(result, backward)`, or None to leave this call to
   `needs` is False, otherwise a new array that nothing else refers to. It may be called twice.
 - Whether a kernel accepts, and how it computes, depends only on dtypes, shapes, strides, values,
   options and the machine, so that equal runs give equal bits.
-- A NaN or an infinity may spread further than in the definition, but never vanishes.
+- A kernel may change rounding and nothing else. Each sum of products, forward or backward and of
+  any length, is within 1e-4 of the sum of its own terms' magnitudes. So terms that are all 0 give
+  0, terms that are not negative give no negative, and a huge value disturbs only its own sums.
+- A NaN or an infinity goes only where the definition takes it.
+- Under a filter that is one-dimensional or masked with zeros, and under attention's masks, an
+  output's bits do not depend on the inputs that it cannot see.
 
 `UPDATES[name](params, grads, slots, steps, options)` does one optimizer step in place on lists of
 arrays, and returns False, with nothing changed, to leave it to the definition. `slots` maps the

@@ -9,9 +9,19 @@ import numpy as np
 
 import nnlite
 from nnlite_kernels import cuda
-from nnlite_kernels.cuda import convolution, embedding, grids
+from nnlite_kernels.cuda import blas, convolution, embedding, grids
 from tests.cuda.emulator import state
-from tests.kernels.harness import assert_close, is_float, kernels_off, lay_out
+from tests.kernels.harness import (
+    any_textures,
+    assert_close,
+    assert_within_terms,
+    is_float,
+    kernels_off,
+    lay_out,
+    like_real_data,
+    sums_of_terms,
+    textured,
+)
 
 #: A sanitizer needs each array to end where its allocation does, and to start out unwritten.
 GUARD = 0 if os.environ.get("NNLITE_TEST_SANITIZER") else 512
@@ -60,6 +70,7 @@ def cramped():
     with (
         mock.patch.object(grids, "MAX_BLOCKS", 2),
         mock.patch.object(convolution, "WORKSPACE", 1000),
+        mock.patch.object(blas, "LONGEST_SUM", 100),
         mock.patch.object(embedding, "SEGMENT", 50),
     ):
         yield
@@ -89,11 +100,12 @@ def kernels_taken():
         yield taken
 
 
-def agree(run, tolerance=1e-5, floor=0.0, spread=True):
+def agree(run, tolerance=1e-5, floor=0.0, terms=None):
     """Check `run(place)`, which makes tensors with `place(array)` and returns a list of tensors.
 
     On the GPU it matches the float64 definition, also in cramped grids, gives the same bits in both
     orders of threads, and stays inside its arrays. Returns the names of the kernels that it took.
+    With `terms`, the sums of their terms' magnitudes, results are judged element by element.
     """
 
     def on_cpu(array):
@@ -109,15 +121,18 @@ def agree(run, tolerance=1e-5, floor=0.0, spread=True):
         runs = [on_gpu(setting) for setting in (contextlib.nullcontext(), threads_reversed())]
         runs.append(on_gpu(cramped()))
     assert taken, "no kernel ran"
-    for truth, first, again, narrow in zip(expected, *runs, strict=True):
+    for truth, sums, first, again, narrow in zip(expected, terms or expected, *runs, strict=True):
         assert first.dtype == np.float32
         assert first.tobytes() == again.tobytes(), "the result depends on the order of threads"
-        assert_close(first, truth, tolerance, floor, spread)
-        assert_close(narrow, truth, tolerance, floor, spread)
+        for actual in first, narrow:
+            if terms:
+                assert_within_terms(actual, truth, sums)
+            else:
+                assert_close(actual, truth, tolerance, floor)
     return set(taken)
 
 
-def compare(function, *inputs, frozen=(), **bounds):
+def compare(function, *inputs, frozen=(), slopes="noise", **bounds):
     """`agree` for the values and gradients of a function, which must leave its inputs alone."""
 
     def run(place):
@@ -127,16 +142,28 @@ def compare(function, *inputs, frozen=(), **bounds):
             for i, x in enumerate(tensors)
             if is_float(inputs[i]) and i not in frozen
         ]
+        before = [download(x).copy() for x in tensors if x is not None]
         outputs = function(*tensors)
         outputs = list(outputs) if isinstance(outputs, tuple | list) else [outputs]
         rng, grads = np.random.default_rng(0), []
         for output in outputs:
             order = rng.permutation(output.ndim) if output.numel() % 2 else None
-            grads.append(place(lay_out(np.asarray(rng.standard_normal(output.shape), "f4"), order)))
+            grads.append(place(lay_out(textured(slopes, output.shape, len(grads)), order)))
         gradients = nnlite.autograd.grad(outputs, leaves, grads)
-        for tensor, given in zip(tensors, inputs, strict=True):
-            if given is not None:
-                np.testing.assert_array_equal(download(tensor), given, "an input changed")
+        for tensor, given in zip((x for x in tensors if x is not None), before, strict=True):
+            np.testing.assert_array_equal(download(tensor), given, "an input changed")
         return [*outputs, *gradients]
 
     return agree(run, **bounds)
+
+
+def compare_terms(function, *inputs, slopes="noise"):
+    """`compare` for sums of products, which holds each element to its own terms."""
+    terms = sums_of_terms(function, inputs, slopes=slopes)
+    return compare(function, *inputs, slopes=slopes, terms=terms)
+
+
+def compare_on_real_data(data, function, *inputs):
+    """`compare_terms`, with the arrays and the gradients filled with drawn textures."""
+    inputs = data.draw(like_real_data(*inputs))
+    return compare_terms(function, *inputs, slopes=data.draw(any_textures))

@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import functools
 import importlib
 import json
 import sys
@@ -15,6 +16,7 @@ import pytest
 import common
 import nnlite
 from nnlite import explain, train
+from tests.kernels.harness import assert_first_step_matches_float64
 
 
 def run(script, *argv, out="run", pictures=False):
@@ -118,10 +120,13 @@ def assert_matches_torch(script, build, batch, loss=None):
 
     `build(script)` makes the model, and `batch` is a tuple of arrays or tensors. `loss(script,
     model, batch)` is by default `script.batch_loss(model, batch)`. Dropout is off, since the two
-    engines draw different masks. `explain.diagnose` must find no fault either.
+    engines draw different masks. `explain.diagnose` must find no fault either. Before that,
+    the float32 kernels must give float64's gradients.
     """
-    torch = pytest.importorskip("torch")
     loss = loss or (lambda script, model, batch: script.batch_loss(model, batch))
+    nnlite.manual_seed(0)
+    assert_first_step_matches_float64(build(script), batch, functools.partial(loss, script))
+    torch = pytest.importorskip("torch")
     arrays = [np.asarray(x) for x in batch]
     arrays = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in arrays]
 

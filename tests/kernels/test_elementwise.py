@@ -1,6 +1,7 @@
 """Activations, dropout and copies."""
 
 import functools
+import math
 
 import numpy as np
 import pytest
@@ -67,3 +68,14 @@ def test_a_contiguous_copy(data, shape, length):
         return F.leaky_relu(x.transpose(0, -1).contiguous())
 
     compare(copied, x, tasks=data.draw(task_counts))
+
+
+def test_gelu_keeps_its_digits_far_below_zero():
+    x = nnlite.linspace(-12, 6, 1001).requires_grad_()
+    with kernels_on():
+        (y := F.gelu(x)).sum().backward()
+    exact = np.float64(x.tolist())
+    share = np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in exact])
+    slope = share + exact * np.exp(-(exact**2) / 2) / math.sqrt(2 * math.pi)
+    np.testing.assert_allclose(y.detach(), exact * share, rtol=2e-5)
+    np.testing.assert_allclose(x.grad.numpy()[exact < -1], slope[exact < -1], rtol=2e-5)

@@ -74,7 +74,7 @@ on_logits = pytest.mark.parametrize("function", ON_LOGITS.values(), ids=ON_LOGIT
 def test_extreme_logits(function, extreme, forced):
     logits = np.linspace(-2, 2, 3 * 19, dtype=np.float32).reshape(3, 19)
     logits[1, 17] = extreme
-    compare(function, logits, np.array([0, 5, 18]), forced=forced, spread=extreme != -np.inf)
+    compare(function, logits, np.array([0, 5, 18]), forced=forced)
 
 
 @on_logits

@@ -8,7 +8,18 @@ from hypothesis import strategies as st
 import nnlite
 import nnlite.nn.functional as F
 from nnlite_kernels.cpu import products
-from tests.kernels.harness import arrays, compare, lay_out, normal, task_counts
+from tests.kernels.harness import (
+    SPOILED,
+    TEXTURES,
+    arrays,
+    compare,
+    compare_terms,
+    lay_out,
+    normal,
+    real_cases,
+    task_counts,
+    textured,
+)
 from tests.support import examples
 
 sizes = st.integers(1, 40) | st.integers(41, 300)
@@ -23,6 +34,19 @@ def test_linear(data, rows, inputs, outputs, zeros, biased, tasks):
     weight = data.draw(arrays((outputs, inputs)))
     bias = data.draw(arrays((outputs,))) if biased else None
     compare(F.linear, x, weight, bias, tasks=tasks, floor=1)
+
+
+@examples(40)
+@given(st.data(), sizes, sizes, sizes)
+def test_linear_on_real_data(data, rows, inputs, outputs):
+    shapes = (rows, inputs), (outputs, inputs), (outputs,)
+    data.draw(real_cases(st.tuples(st.just(F.linear), *map(arrays, shapes))))()
+
+
+@pytest.mark.parametrize("texture", [*TEXTURES, *SPOILED])
+def test_skipping_zeros_beside_real_data(texture):
+    x, weight = textured("mostly zeros", (40, 150)), textured(texture, (256, 150))
+    assert "_sparse_product" in compare_terms(F.linear, x, weight, slopes="mostly zeros")
 
 
 @examples(20)
@@ -40,7 +64,7 @@ def test_matmul_broadcasts(data, batch, shape):
         return data.draw(arrays((*axes[data.draw(st.integers(0, len(axes))) :], *matrix)))
 
     a, b = operand(*shape[:2]), operand(*shape[1:])
-    compare(nnlite.matmul, a, b, tasks=data.draw(task_counts), floor=1)
+    data.draw(real_cases(st.just((nnlite.matmul, a, b))))()
 
 
 @pytest.mark.parametrize("tasks", [1, 3, 16])
@@ -100,7 +124,7 @@ def test_skipped_zeros_hide_no_nan(operand, rows, poison):
     inputs = normal(rows, 150, zeros=0.95), normal(256, 150)
     inputs[0][:, 77] = 0
     inputs[operand][-1, 77] = poison
-    assert ("_sparse_product" in compare(F.linear, *inputs)) == (rows > 1)
+    assert ("_sparse_product" in compare_terms(F.linear, *inputs)) == (rows > 1)
 
 
 @pytest.mark.parametrize(("rows", "zeros"), [(1, 0), (8, 0), (8, 0.8)])

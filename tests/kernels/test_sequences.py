@@ -8,7 +8,18 @@ from hypothesis import strategies as st
 import nnlite
 import nnlite.nn.functional as F
 from nnlite.ops.recurrent import GATES, recur
-from tests.kernels.harness import arrays, compare, lay_out, normal, task_counts
+from tests.kernels.harness import (
+    any_textures,
+    arrays,
+    compare,
+    compare_terms,
+    kernels_on,
+    lay_out,
+    normal,
+    real_cases,
+    task_counts,
+    textured,
+)
 from tests.support import examples
 
 each_kind = pytest.mark.parametrize("kind", GATES)
@@ -47,7 +58,7 @@ def test_recurrent_layer(kind, data, sizes, flags, tasks):
             data.draw(st.lists(st.integers(0, steps), min_size=batch, max_size=batch))
         )
         inputs[0][np.arange(steps)[:, None] >= lengths] = np.nan
-    launched = compare(layer(kind, reverse), *inputs, lengths, tasks=tasks, floor=0.1, spread=False)
+    launched = compare(layer(kind, reverse), *inputs, lengths, tasks=tasks, floor=0.1)
     assert {"scan", "scan_back"} <= launched
 
 
@@ -90,16 +101,60 @@ def test_attention(data, batch, lengths, widths, options, masked):
         mask = data.draw(arrays(shape))
         inputs.append(mask > 0 if masked == "bool" else mask)
     tasks = data.draw(task_counts)
-    assert "_attend_backward" in compare(
-        attend(**options), *inputs, tasks=tasks, floor=10, spread=False
-    )
+    assert "_attend_backward" in compare(attend(**options), *inputs, tasks=tasks, floor=10)
 
 
-@pytest.mark.parametrize("operand", range(3))
-def test_a_nan_shows_through_a_causal_mask(operand):
+def attention_terms(q, k, v, shown, slopes):
+    """The sum of the terms' magnitudes, for the result and for the gradients of q, k and v."""
+    q, k, v = np.float64(q), np.float64(k), abs(np.float64(v))
+    with np.errstate(all="ignore"):
+        weights = np.exp(q @ k.mT) * shown
+        weights /= np.maximum(weights.sum(-1, keepdims=True), 1e-300)
+        grad = abs(textured(slopes, (*q.shape[:-1], v.shape[-1])))
+        each = grad @ v.mT
+        scores = np.where(weights > 0, weights * (each + (weights * each).sum(-1)[..., None]), 0)
+        return [weights @ v, scores @ abs(k), scores.mT @ abs(q), weights.mT @ grad]
+
+
+@st.composite
+def real_attention(draw, longest):
+    """A function, its arrays, and options that hold it to its terms."""
+    queries, keys, causal = *draw(st.tuples(*[st.integers(1, longest)] * 2)), draw(st.booleans())
+    mild, slopes = st.sampled_from(["noise", "rectified", "mask", "constant"]), draw(any_textures)
+    q, k = (textured(draw(mild), (1, 2, length, 5)) for length in (queries, keys))
+    v, mask = textured(draw(any_textures), (1, 2, keys, 9)), normal(queries, keys) > -0.5
+    terms = attention_terms(q, k, v, np.tril(mask) if causal else mask, slopes)
+    return (attend(is_causal=causal, scale=1), q, k, v, mask), {"slopes": slopes, "terms": terms}
+
+
+@examples(30)
+@given(real_attention(130))
+def test_attention_on_real_data(case):
+    compare_terms(*case[0], **case[1])
+
+
+def hidden_value(operand, value, by_mask):
+    """Attention with a value that most queries may not look at, or that is one query's."""
     inputs = [normal(1, 1, 120, 4) for _ in range(3)]
-    inputs[operand][0, 0, 110 if operand else 5, 1] = np.nan
-    compare(attend(is_causal=True), *inputs)
+    inputs[operand][0, 0, 110 if operand else 5, 1] = value
+    mask = np.tri(120, dtype=bool) & (np.arange(120) != 110) if by_mask else None
+    return attend(is_causal=not by_mask), *inputs, mask
+
+
+@pytest.mark.parametrize("by_mask", [False, True])
+@pytest.mark.parametrize("operand", range(3))
+def test_a_nan_goes_through_a_mask_only_as_in_the_definition(operand, by_mask):
+    compare(*hidden_value(operand, np.nan, by_mask))
+
+
+@pytest.mark.parametrize("by_mask", [False, True])
+@pytest.mark.parametrize(("operand", "value"), [(1, 3e38), (1, np.nan), (2, 3e38)])
+def test_what_a_query_may_not_see_changes_none_of_its_bits(operand, value, by_mask):
+    def early(function, *inputs):
+        with kernels_on():
+            return function(*inputs).numpy()[:, :, :110].tobytes()
+
+    assert early(*hidden_value(operand, value, by_mask)) == early(*hidden_value(1, 0, by_mask))
 
 
 @examples(25)
@@ -113,4 +168,4 @@ def test_embedding(data, shape, padding_idx):
     def look_up(indices, weight):
         return F.embedding(indices, weight, padding_idx)
 
-    compare(look_up, indices, data.draw(arrays(shape)), tasks=data.draw(task_counts), floor=1)
+    data.draw(real_cases(st.tuples(st.just(look_up), st.just(indices), arrays(shape))))()

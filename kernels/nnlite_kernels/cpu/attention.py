@@ -22,6 +22,7 @@ from nnlite_kernels.cpu.runtime import (
     Floats,
     Kernel,
     Matrix,
+    Vec,
     ceil_div,
     count_tasks,
     empty,
@@ -31,12 +32,14 @@ from nnlite_kernels.cpu.runtime import (
     load,
     missing,
     round_up,
+    routine,
     span,
+    splat,
     store,
     where,
     zeros,
 )
-from nnlite_kernels.cpu.softmax import row_max, scale_row, softmax_row_gradient, sum_powers
+from nnlite_kernels.cpu.softmax import row_dot, row_max, scale_row, softmax_row_gradient, sum_powers
 
 QUERIES = 96  # in a block
 
@@ -48,11 +51,21 @@ class _Problem(NamedTuple):
     k: Stack
     v: Stack
     mask: Stack  # added to the scores; it has no rows if there is none
+    boolean: bool  # whether −∞ in the mask hides a score, even a NaN
     scale: float
     causal: bool
     skips: bool
     dropout: Draw
     pieces: int
+
+
+@helper
+def _shown(p: _Problem, mask: Matrix, query: int, j: int) -> Vec:
+    """Whether a query may look at each of the keys from `j` on."""
+    shown = lane_numbers() + j < (min(query + 1, p.k.rows) if p.causal else p.k.rows)
+    if p.boolean:
+        shown &= load(mask.data, query * mask.row_stride + j, p.k.rows - j) == 0
+    return shown
 
 
 @helper
@@ -63,12 +76,12 @@ def _weigh(p: _Problem, head: int, first: int, room: Floats, stride: int) -> Mat
     weights, mask = Matrix(room, q.rows, keys, stride, 1), matrix_at(p.mask, head)
     multiply(q, flipped(block(k, 0, keys, 0, k.cols)), weights, missing(Floats), 0)
     for i in range(q.rows):
-        row, seen = room + i * stride, min(first + i + 1, keys) if p.causal else keys
+        row = room + i * stride
         for j in range(0, keys, LANES):
             scores = load(row, j) * p.scale
             if mask.rows:
                 scores += load(mask.data, (first + i) * mask.row_stride + j, keys - j)
-            store(row, j, where(lane_numbers() + j < seen, scores, -math.inf))
+            store(row, j, where(_shown(p, mask, first + i, j), scores, -math.inf))
         top = row_max(row, keys)
         total = sum_powers(row, keys, 0 if top == -math.inf else top, row)
         scale_row(row, keys, 1 / total if total else 0)  # a query that sees nothing weighs nothing
@@ -95,6 +108,15 @@ def _attend(task: int, n_tasks: int, p: _Problem, rooms: Stack, y: Stack) -> Non
             out = block(matrix_at(y, head), first, QUERIES, 0, y.cols)
             v = block(matrix_at(p.v, head), 0, weights.cols, 0, y.cols)
             multiply(weights, v, out, missing(Floats), 0)
+
+
+@routine
+def _hide(p: _Problem, head: int, query: int, weights: Floats, slopes: Floats, keys: int) -> None:
+    """Hidden scores have no gradient, though a weight of 0 times a NaN has given them one."""
+    mask, blind = matrix_at(p.mask, head), row_dot(weights, missing(Floats), keys) == 0
+    for j in range(0, keys, LANES):
+        kept = splat(0.0) if blind else where(_shown(p, mask, query, j), load(slopes, j), 0.0)
+        store(slopes, j, kept)
 
 
 class _Gradients(NamedTuple):
@@ -129,6 +151,8 @@ def _attend_backward(task: int, n_tasks: int, p: _Problem, rooms: Stack, d: _Gra
             for i in range(rows):
                 row = slopes.data + i * stride
                 softmax_row_gradient(row, weights.data + i * stride, row, keys)
+                if not math.isfinite(row[0]):  # one such slope spoils the row's mean, and so all
+                    _hide(p, head, first + i, weights.data + i * stride, row, keys)
                 if d.mask.rows:
                     copy(
                         block(slopes, i, 1, 0, keys),
@@ -173,14 +197,14 @@ def attention(
     pieces = 1 if batch * heads >= 8 * n_tasks else pieces
     dropout = Draw(0, 0, 0, 1) if key is None else draw(p, key)
     added = _NO_MASK if mask is None else _additive(mask)
+    boolean = mask is not None and mask.dtype != FLOAT32
 
     def launch(which: Kernel, factors: Sequence[Array], results: object) -> None:
         # Skipping a key leaves out products with 0, which only finite numbers allow.
         skips = causal and queries > QUERIES and all(map(_is_finite, factors))
         rooms = empty((n_tasks, 2, min(queries, QUERIES), round_up(keys, LANES)))
-        which.launch(
-            n_tasks, (q, k, v, added, scale, causal, skips, dropout, pieces), rooms, results
-        )
+        problem = q, k, v, added, boolean, scale, causal, skips, dropout, pieces
+        which.launch(n_tasks, problem, rooms, results)
 
     def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
         dq, dk, dv = _like(q, q.shape), *(_like(x, (pieces * batch, *x.shape[1:])) for x in (k, v))

@@ -3,6 +3,8 @@ repeated indices need no locks and are always summed in the same order."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from nnlite_kernels import Array, Result, settings
 from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, in_c_order
@@ -11,6 +13,7 @@ from nnlite_kernels.cpu.runtime import (
     Floats,
     Longs,
     Matrix,
+    add_compensated,
     count_tasks,
     empty,
     kernel,
@@ -18,7 +21,11 @@ from nnlite_kernels.cpu.runtime import (
     span,
     splat,
     store,
+    zeros,
 )
+
+#: The most terms of a plain float32 sum.
+OFTEN = 512
 
 
 @kernel
@@ -34,17 +41,42 @@ def _take_rows(
 
 @kernel
 def _add_rows(
-    task: int, n_tasks: int, grad: Floats, indices: Longs, count: int, skipped: int, table: Matrix
+    task: int,
+    n_tasks: int,
+    grad: Floats,
+    indices: Longs,
+    count: int,
+    skipped: int,
+    table: Matrix,
+    slots: Longs,
+    carries: Floats,
 ) -> None:
+    """A row with a slot above 0 is a compensated sum, and has that row of `carries`."""
     start, stop = span(task, n_tasks, table.rows, 1)
     for i in range(start * table.cols, stop * table.cols, LANES):
         store(table.data, i, splat(0.0), stop * table.cols - i)
     for n in range(count):
         if start <= indices[n] < stop and indices[n] != skipped:
             source, row = grad + n * table.cols, table.data + indices[n] * table.cols
+            slot = slots[indices[n]] * table.cols if slots else 0
             for j in range(0, table.cols, LANES):
                 lanes = table.cols - j
-                store(row, j, load(row, j, lanes) + load(source, j, lanes), lanes)
+                total, term = load(row, j, lanes), load(source, j, lanes)
+                if slot:
+                    total, carry = add_compensated(total, load(carries, slot + j, lanes), term)
+                    store(carries, slot + j, carry, lanes)
+                else:
+                    total += term
+                store(row, j, total, lanes)
+
+
+def _room_for_carries(indices: Array, cols: int) -> tuple[Array | None, Array | None]:
+    """Slots and carries for the rows that are picked too often for a plain sum."""
+    if indices.size <= OFTEN:
+        return None, None
+    often = np.bincount(indices.reshape(-1)) > OFTEN
+    slots = often.cumsum()
+    return slots * often, zeros((int(slots[-1]) + 1, cols))
 
 
 def embedding(weight: Array, indices: Array, *, padding_idx: int | None) -> Result | None:
@@ -58,7 +90,8 @@ def embedding(weight: Array, indices: Array, *, padding_idx: int | None) -> Resu
     def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
         table, skipped = empty(weight.shape), -1 if padding_idx is None else padding_idx
         n_tasks = count_tasks(size + table.size, GRAIN)
-        _add_rows.launch(n_tasks, in_c_order(grad), flat, flat.size, skipped, table)
+        room = _room_for_carries(flat, weight.shape[1])
+        _add_rows.launch(n_tasks, in_c_order(grad), flat, flat.size, skipped, table, *room)
         return table, None
 
     return y, backward

@@ -53,6 +53,8 @@ def column_sums(matrix: Array) -> Array:
         parts = min(round_up(ceil_div(rows, 4096), n_tasks), rows // 32)
         partial = empty((parts * fold, cols))
         _column_sums.launch(n_tasks, matrix.reshape(rows // fold, -1), parts, partial)
+        if len(partial) > 4096:
+            return column_sums(partial)
         matrix, n_tasks = partial, 1
     sums = empty((cols,))
     _column_sums.launch(n_tasks, matrix, 1, sums)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nnlite_kernels import Array, Result
-from nnlite_kernels.cuda import grids, softmax
+from nnlite_kernels.cuda import grids
 from nnlite_kernels.cuda.blas import product
 from nnlite_kernels.cuda.dropout import drop
 from nnlite_kernels.cuda.launcher import Module
@@ -33,11 +33,15 @@ def attention(
 
     queries, keys, values = batch(q), batch(k), batch(v)
     weights = product(queries, keys.mT)
-    _weigh(by_head(weights), mask, causal, scale)
+    allowed, added, steps = _read_mask(mask)
+    rows, length = weights.size // k.shape[2], k.shape[2]
+    grid, layout = grids.by_row(rows, length), (steps, rows, *q.shape[1:3], length, causal)
+    _kernels.weigh(grid, weights, allowed, added, *layout, scale)
 
     def backward(needs: Sequence[bool], grad: Array) -> list[Array | None]:
         grad = batch(grad)
-        scores = softmax.gradient(weights, dropped(product(grad, values.mT)))
+        scores = dropped(product(grad, values.mT))
+        _kernels.unweigh(grid, scores, allowed, weights, *layout)
         return [
             by_head(product(scores, keys, scale=scale)) if needs[0] else None,
             by_head(product(scores.mT, queries, scale=scale)) if needs[1] else None,
@@ -48,7 +52,8 @@ def attention(
     return by_head(product(dropped(weights), values)), backward
 
 
-def _weigh(scores: Array, mask: Array | None, causal: bool, scale: float) -> None:
+def _read_mask(mask: Array | None) -> tuple[Array | None, Array | None, dict[str, int]]:
+    """A boolean mask, or else one to add, and its steps along each axis."""
     steps, allowed, added = dict.fromkeys(_AXES, 0), None, None
     if mask is not None:
         # A broadcast mask is read where it lies, not written out in full.
@@ -56,6 +61,4 @@ def _weigh(scores: Array, mask: Array | None, causal: bool, scale: float) -> Non
         for axis, size, stride in zip(_AXES, mask.shape, mask.strides, strict=True):
             steps[axis] = stride // mask.itemsize if size > 1 else 0
         allowed, added = (mask, None) if mask.dtype == bool else (None, mask)
-    rows, keys = scores.size // scores.shape[3], scores.shape[3]
-    grid = grids.by_row(rows, keys)
-    _kernels.weigh(grid, scores, allowed, added, steps, rows, *scores.shape[1:], scale, causal)
+    return allowed, added, steps

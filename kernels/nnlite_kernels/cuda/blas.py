@@ -15,6 +15,8 @@ from nnlite_kernels import Array
 from nnlite_kernels.cuda.layout import address, dense, empty
 
 _FLOAT = cupy.cuda.runtime.CUDA_R_32F
+#: cuBLAS promises no order for its sums, so a longer inner axis goes in parts.
+LONGEST_SUM = 1 << 16
 
 
 def product(
@@ -23,6 +25,11 @@ def product(
     """scale·a @ b, stored in or added to `out`: float32 matrices, or equal batches of them."""
     m, k, n = a.shape[-2], a.shape[-1], b.shape[-1]
     out = empty(*a.shape[:-1], n) if out is None else out
+    if k > LONGEST_SUM:
+        for first in range(0, k, LONGEST_SUM):
+            part = slice(first, first + LONGEST_SUM)
+            product(a[..., part], b[..., part, :], out, scale=scale, add=add or first > 0)
+        return out
     (a, flip_a, lead_a), (b, flip_b, lead_b) = _operand(a), _operand(b)
     lead_out = _row_length(out)
     if lead_out is None or b.shape != (*a.shape[:-2], k, n) or out.shape != (*a.shape[:-1], n):

@@ -10,7 +10,7 @@ KERNEL add_bias(Pack* __restrict__ x, const Pack* __restrict__ bias, i64 rows, i
 
 // Writes one row of sums for each block along y.
 KERNEL sum_columns(const Pack* __restrict__ x, Pack* __restrict__ sums, i64 rows, i64 columns) {
-  Pack sum = filled(0);
+  Sum<Pack> sum;
   for (i64 row : rows_of_column(rows, columns)) sum += x[row * columns + thread_x()];
-  store_column_sum(sums + blockIdx.y * columns, columns, sum);
+  store_column_sum(sums + blockIdx.y * columns, columns, sum.total);
 }

@@ -59,6 +59,20 @@ INLINE Pack operator-(Pack a, float b) { return a - filled(b); }
 INLINE Pack operator*(Pack a, float b) { return a * filled(b); }
 INLINE void operator+=(Pack& a, Pack b) { a = a + b; }
 
+INLINE float finite_or_zero(float x) { return fabsf(x) < INF ? x : 0; }
+INLINE Pack finite_or_zero(Pack a) { return map([](float x) { return finite_or_zero(x); }, a); }
+
+// Kahan's sum of floats or packs, whose error does not grow with its length.
+template <class T>
+struct Sum {
+  T total{}, carry{};
+  INLINE void operator+=(T term) {
+    const T owed = term + carry, next = total + owed;
+    carry = finite_or_zero(owed - (next - total));
+    total = next;
+  }
+};
+
 INLINE float sum_of_lanes(Pack pack) {
   float sum = 0;
 #pragma unroll

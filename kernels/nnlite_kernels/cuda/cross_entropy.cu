@@ -29,14 +29,14 @@ KERNEL forward(const float* __restrict__ x, const i64* __restrict__ labels,
     }
     const float* logits = x + row * classes;
     const Normalizer by = normalizer(classes, [=](i64 j) { return logits[j]; });
-    float loss = 0, mass = 0;
+    Sum<float> my_loss, my_mass;
     for (i64 j : block_x(classes)) {
       const float log_q = by.log_probability(logits[j]);
       const bool empty = target.probability(j) == 0 && log_q == -INF;  // 0·log 0 is 0.
-      loss -= target.weighted(j) * (empty ? 0 : log_q);
-      mass += target.weighted(j);
+      my_loss += -target.weighted(j) * (empty ? 0 : log_q);
+      my_mass += target.weighted(j);
     }
-    loss = row_sum(loss), mass = row_sum(mass);
+    const float loss = row_sum(my_loss.total), mass = row_sum(my_mass.total);
     if (threadIdx.x == 0) {
       const bool known = 0 <= target.label && target.label < classes;
       losses[row] = loss;
@@ -49,9 +49,9 @@ KERNEL forward(const float* __restrict__ x, const i64* __restrict__ labels,
 // One block adds up the rows. A mean over no weight at all is 0.
 KERNEL total(const float* __restrict__ losses, const float* __restrict__ shares,
              float* __restrict__ result, float* __restrict__ divisor, i64 rows, bool mean) {
-  float loss = 0, share = 0;
-  for (i64 row : block_x(rows)) loss += losses[row], share += shares[row];
-  loss = row_sum(loss), share = row_sum(share);
+  Sum<float> my_loss, my_share;
+  for (i64 row : block_x(rows)) my_loss += losses[row], my_share += shares[row];
+  const float loss = row_sum(my_loss.total), share = row_sum(my_share.total);
   if (threadIdx.x == 0) {
     *divisor = mean && share != 0 ? share : 1;
     *result = loss / *divisor;

@@ -33,15 +33,15 @@ KERNEL add_rows(const Pack* __restrict__ dy, const i64* __restrict__ indices,
   for (i64 owner : Range{start + blockIdx.y, stop, gridDim.y}) {
     const i64 row = indices[owner];
     if (row < 0 || row >= rows || row == padding || owners[row] != owner) continue;
-    Pack sum = filled(0);
+    Sum<Pack> share;
     for (i64 first : Range{start + threadIdx.y * WARP, owner + 1, THREADS}) {
       const i64 mine = first + threadIdx.x;
       u32 hits = __ballot_sync(WHOLE_WARP, mine <= owner && indices[mine] == row);
       for (; hits && column < columns; hits &= hits - 1) {
-        sum += dy[(first + __ffs(hits) - 1) * columns + column];
+        share += dy[(first + __ffs(hits) - 1) * columns + column];
       }
     }
-    sum = over_column(sum, [](Pack a, Pack b) { return a + b; });
+    const Pack sum = over_column(share.total, [](Pack a, Pack b) { return a + b; });
     if (threadIdx.y == 0 && column < columns) table[row * columns + column] += sum;
   }
 }

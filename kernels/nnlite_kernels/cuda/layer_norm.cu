@@ -9,9 +9,9 @@ INLINE Pack standardized(Pack x, const float* saved, i64 row) {
 
 template <class Term>
 INLINE float row_mean(i64 columns, Term term) {
-  float sum = 0;
+  Sum<float> sum;
   for (i64 j : block_x(columns)) sum += sum_of_lanes(term(j));
-  return row_sum(sum) / (columns * WIDTH);
+  return row_sum(sum.total) / (columns * WIDTH);
 }
 
 KERNEL forward(const Pack* __restrict__ x, const Pack* __restrict__ weight,

@@ -29,9 +29,9 @@ KERNEL sum_forward(Geometry geometry, const Pack* __restrict__ x, Pack* __restri
                    i64 windows, i64 columns, float scale) {
   for (i64 window : grid_y(windows)) {
     for (i64 column : grid_x(columns)) {
-      Pack sum = filled(0);
+      Sum<Pack> sum;
       geometry.for_pixels_in(window, [&](i64 pixel, int) { sum += x[pixel * columns + column]; });
-      y[window * columns + column] = sum * scale;
+      y[window * columns + column] = sum.total * scale;
     }
   }
 }
@@ -42,7 +42,7 @@ KERNEL backward(Geometry geometry, const Pack* __restrict__ dy,
                 i64 columns, float scale) {
   for (i64 pixel : grid_y(pixels)) {
     for (i64 column : grid_x(columns)) {
-      Pack sum = filled(0);
+      Sum<Pack> sum;
       geometry.for_windows_over(pixel, [&](i64 window, int tap) {
         Pack g = dy[window * columns + column];
         if (winners) {
@@ -52,7 +52,7 @@ KERNEL backward(Geometry geometry, const Pack* __restrict__ dy,
         }
         sum += g;
       });
-      dx[pixel * columns + column] = sum * scale;
+      dx[pixel * columns + column] = sum.total * scale;
     }
   }
 }

@@ -57,12 +57,12 @@ INLINE Range rows_of_column(i64 rows, i64 columns) {
 template <class Standardized>
 INLINE void sum_weight_and_bias(Pack* sums, const Pack* dy, i64 rows, i64 columns,
                                 Standardized standardized) {
-  Pack of_weight = filled(0), of_bias = filled(0);
+  Sum<Pack> of_weight, of_bias;
   for (i64 row : rows_of_column(rows, columns)) {
     const Pack g = dy[row * columns + thread_x()];
     of_weight += g * standardized(row);
     of_bias += g;
   }
-  store_column_sum(sums + 2 * blockIdx.y * columns, columns, of_weight);
-  store_column_sum(sums + (2 * blockIdx.y + 1) * columns, columns, of_bias);
+  store_column_sum(sums + 2 * blockIdx.y * columns, columns, of_weight.total);
+  store_column_sum(sums + (2 * blockIdx.y + 1) * columns, columns, of_bias.total);
 }

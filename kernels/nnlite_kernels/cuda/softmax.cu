@@ -17,9 +17,9 @@ KERNEL backward(const float* __restrict__ y, const float* __restrict__ dy, float
                 i64 rows, i64 columns, bool logarithm) {
   for (i64 row : grid_y(rows)) {
     const i64 start = row * columns;
-    float sum = 0;
-    for (i64 j : block_x(columns)) sum += dy[start + j] * (logarithm ? 1 : y[start + j]);
-    sum = row_sum(sum);
+    Sum<float> mine;
+    for (i64 j : block_x(columns)) mine += dy[start + j] * (logarithm ? 1 : y[start + j]);
+    const float sum = row_sum(mine.total);
     for (i64 j : block_x(columns)) {
       const float value = y[start + j], g = dy[start + j];
       dx[start + j] = logarithm ? g - expf(value) * sum : value * (g - sum);

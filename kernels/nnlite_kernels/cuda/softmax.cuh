@@ -11,9 +11,10 @@ struct Normalizer {
 // The second pass finds the row in the cache, so memory is read only once.
 template <class Logit>
 INLINE Normalizer normalizer(i64 columns, Logit logit) {
-  float largest = -INF, sum = 0;
+  float largest = -INF;
+  Sum<float> sum;
   for (i64 j : block_x(columns)) largest = larger(largest, logit(j));
   largest = row_max(largest);
   for (i64 j : block_x(columns)) sum += expf(logit(j) - largest);
-  return {largest, row_sum(sum)};
+  return {largest, row_sum(sum.total)};
 }

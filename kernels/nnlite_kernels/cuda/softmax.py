@@ -20,7 +20,8 @@ def softmax(x: Array, *, dim: int, logarithm: bool = False) -> Result | None:
     _kernels.forward(grids.by_row(*shape), x, y := empty(*x.shape), *shape, logarithm)
 
     def backward(needs: Sequence[bool], grad: Array) -> list[Array]:
-        dx = gradient(y, dense(np.moveaxis(grad, dim, -1)), logarithm)
+        grad, dx = dense(np.moveaxis(grad, dim, -1)), empty(*y.shape)
+        _kernels.backward(grids.by_row(*shape), y, grad, dx, *shape, logarithm)
         return [np.moveaxis(dx, -1, dim)]
 
     return np.moveaxis(y, -1, dim), backward
@@ -28,10 +29,3 @@ def softmax(x: Array, *, dim: int, logarithm: bool = False) -> Result | None:
 
 def log_softmax(x: Array, *, dim: int) -> Result | None:
     return softmax(x, dim=dim, logarithm=True)
-
-
-def gradient(y: Array, grad: Array, logarithm: bool = False) -> Array:
-    """The gradient of the logits, from the dense result and its gradient."""
-    shape = y.size // y.shape[-1], y.shape[-1]
-    _kernels.backward(grids.by_row(*shape), y, grad, dx := empty(*y.shape), *shape, logarithm)
-    return dx

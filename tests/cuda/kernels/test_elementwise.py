@@ -51,7 +51,7 @@ def test_activation_keeps_images_channels_last(function):
 @each_activation
 def test_activation_of_extremes(function):
     compare(function, np.float32([np.nan, np.inf, -np.inf]))
-    compare(function, np.float32([-1e4, -100, -20, 0, 20, 100, 1e4]), spread=False)
+    compare(function, np.float32([-1e4, -100, -20, 0, 20, 100, 1e4]))
 
 
 @examples(15)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import nnlite
 import nnlite.nn.functional as F
 from nnlite_kernels.cuda import convolution
-from tests.cuda.harness import compare
+from tests.cuda.harness import compare, compare_on_real_data
 from tests.kernels.harness import arrays, normal
 from tests.kernels.images.layers import convolutions, pairs
 from tests.support import examples
@@ -20,9 +20,9 @@ channels = st.sampled_from([1, 3, 4, 8])
 
 
 @examples(40)
-@given(convolutions(inputs=channels, outputs=channels, windows=pairs(1, 6)))
-def test_conv2d(layer):
-    assert compare(*layer, floor=1) == {"conv2d"}
+@given(convolutions(inputs=channels, outputs=channels, windows=pairs(1, 6)), st.data())
+def test_conv2d(layer, data):
+    assert compare_on_real_data(data, *layer) == {"conv2d"}
 
 
 @pytest.mark.parametrize("groups", [1, 2])
@@ -58,7 +58,7 @@ def test_conv_transpose2d(data, inputs, outputs, groups, taps, stride, dilation)
     x = data.draw(arrays((2, inputs * groups, *data.draw(pairs(3, 5)))))
     weight = data.draw(arrays((inputs * groups, outputs, *taps)))
     bias = data.draw(arrays((outputs * groups,)) | st.none())
-    assert compare(layer, x, weight, bias, floor=1) == {"conv_transpose2d"}
+    assert compare_on_real_data(data, layer, x, weight, bias) == {"conv_transpose2d"}
 
 
 @st.composite
@@ -74,7 +74,7 @@ def pools(draw):
 @given(pools(), pairs(1, 2))
 def test_max_pool2d(pool, dilation):
     x, options = pool
-    compare(functools.partial(F.max_pool2d, dilation=dilation, **options), x, spread=False)
+    compare(functools.partial(F.max_pool2d, dilation=dilation, **options), x)
 
 
 @examples(12)
@@ -88,7 +88,7 @@ def test_avg_pool2d(pool, count_padding):
 @pytest.mark.parametrize("padding", [0, 1])
 def test_the_gradient_of_a_maximum_goes_to_the_first_real_winner(window, padding):
     x = np.float32(window).reshape(1, 1, 2, 2)
-    compare(functools.partial(F.max_pool2d, kernel_size=2, padding=padding), x, spread=False)
+    compare(functools.partial(F.max_pool2d, kernel_size=2, padding=padding), x)
 
 
 @pytest.mark.parametrize("poisoned", range(3))
@@ -96,3 +96,8 @@ def test_a_nan_shows_in_a_convolution(poisoned):
     inputs = [normal(2, 3, 5, 5), normal(4, 3, 3, 3), normal(4)]
     inputs[poisoned].flat[2] = np.nan
     compare(functools.partial(F.conv2d, padding=1), *inputs)
+
+
+def test_a_long_sum_in_one_thread():
+    pool = functools.partial(F.avg_pool2d, kernel_size=(100, 150))
+    compare(pool, np.full((1, 1, 100, 150), 0.7, "f4"), tolerance=1e-6)

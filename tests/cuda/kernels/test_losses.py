@@ -46,7 +46,7 @@ def test_cross_entropy(data, shape, ignored, smoothing, reduction):
 
 def test_a_batch_that_is_all_ignored_has_no_loss_whatever_its_logits():
     logits = np.full((2, 3), np.nan, np.float32)
-    compare(F.cross_entropy, logits, np.array([-100, -100]), spread=False)
+    compare(F.cross_entropy, logits, np.array([-100, -100]))
 
 
 @on_logits
@@ -54,7 +54,7 @@ def test_a_batch_that_is_all_ignored_has_no_loss_whatever_its_logits():
 def test_extreme_logits(function, extreme):
     logits = np.linspace(-2, 2, 3 * 19, dtype=np.float32).reshape(3, 19)
     logits[1, 17] = extreme
-    compare(function, logits, np.array([0, 5, 18]), spread=extreme != -np.inf)
+    compare(function, logits, np.array([0, 5, 18]))
 
 
 @on_logits

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import nnlite
 import nnlite.nn.functional as F
-from tests.cuda.harness import compare
+from tests.cuda.harness import compare, compare_on_real_data
 from tests.kernels.harness import arrays, normal
-from tests.kernels.test_sequences import attend
+from tests.kernels.test_sequences import attend, hidden_value, real_attention
 from tests.support import examples
 
 sizes = st.integers(1, 9) | st.sampled_from([32, 132])
@@ -20,7 +20,7 @@ sizes = st.integers(1, 9) | st.sampled_from([32, 132])
 def test_linear(data, batch, inputs, outputs):
     x, weight = data.draw(arrays((*batch, inputs))), data.draw(arrays((outputs, inputs)))
     bias = data.draw(arrays((outputs,)) | st.none())
-    assert compare(F.linear, x, weight, bias, floor=1) == {"linear"}
+    assert compare_on_real_data(data, F.linear, x, weight, bias) == {"linear"}
 
 
 @pytest.mark.parametrize("outputs", [33, 132])
@@ -32,7 +32,7 @@ def test_a_bias_gradient_that_is_summed_in_parts(outputs):
 @given(st.data(), st.lists(st.integers(1, 3), max_size=2), sizes, sizes, sizes)
 def test_matmul(data, batch, m, k, n):
     a, b = data.draw(arrays((*batch, m, k))), data.draw(arrays((*batch, k, n)))
-    assert compare(nnlite.matmul, a, b, floor=1) == {"matmul"}
+    assert compare_on_real_data(data, nnlite.matmul, a, b) == {"matmul"}
 
 
 def test_matmul_of_views_that_repeat_or_skip():
@@ -55,10 +55,22 @@ def test_attention(data, batch, lengths, widths, options, masked):
     if masked:
         mask = data.draw(arrays([data.draw(st.sampled_from([n, 1])) for n in (*batch, *lengths)]))
         inputs.append(mask > 0 if masked == "bool" else mask)
-    assert "attention" in compare(attend(**options), *inputs, floor=3, spread=False)
+    assert "attention" in compare(attend(**options), *inputs, floor=3)
 
 
 def test_attention_over_more_keys_than_a_warp_takes():
     mask = np.ones((3, 1100), bool)
     mask[1] = False
     compare(attend(), normal(1, 1, 3, 2), normal(1, 1, 1100, 2), normal(1, 1, 1100, 3), mask)
+
+
+@examples(10)
+@given(real_attention(20))
+def test_attention_on_real_data(case):
+    compare(*case[0], **case[1])
+
+
+@pytest.mark.parametrize("by_mask", [False, True])
+@pytest.mark.parametrize("operand", range(3))
+def test_a_nan_goes_through_a_mask_only_as_in_the_definition(operand, by_mask):
+    compare(*hidden_value(operand, np.nan, by_mask))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnlite.nn.functional as F
-from tests.cuda.harness import compare
+from tests.cuda.harness import compare, compare_on_real_data
 from tests.kernels.harness import arrays, lay_out, normal
 from tests.kernels.test_sequences import each_kind, layer, layer_shapes
 from tests.support import examples
@@ -23,7 +23,7 @@ def test_recurrent_layer(kind, data, sizes, flags):
     inputs, (reverse, biased) = layer_shapes(kind, *sizes), flags
     inputs = [data.draw(arrays(shape, scale=0.2)) for shape in inputs]
     inputs[-2:] = inputs[-2:] if biased else (None, None)
-    compare(layer(kind, reverse), *inputs, None, floor=0.1, spread=False)
+    compare(layer(kind, reverse), *inputs, None, floor=0.1)
 
 
 @each_kind
@@ -31,7 +31,7 @@ def test_recurrent_layer(kind, data, sizes, flags):
 def test_padding_is_never_read(kind, reverse):
     inputs, lengths = [normal(*s) / 4 for s in layer_shapes(kind, 3, 5, 4, 6)], np.arange(5) % 4
     inputs[0][np.arange(3)[:, None] >= lengths] = np.nan
-    compare(layer(kind, reverse), *inputs, lengths, spread=False)
+    compare(layer(kind, reverse), *inputs, lengths)
 
 
 @each_kind
@@ -53,4 +53,4 @@ def test_a_nan_shows_in_a_recurrent_layer(kind, poisoned):
 def test_embedding(length, data, rows, shape, padding_idx):
     indices = lay_out(np.random.default_rng(rows).integers(0, rows, shape), range(len(shape))[::-1])
     weight = data.draw(arrays((rows, length)))
-    compare(lambda i, w: F.embedding(i, w, padding_idx), indices, weight, floor=1)
+    compare_on_real_data(data, lambda i, w: F.embedding(i, w, padding_idx), indices, weight)

@@ -17,7 +17,14 @@ from nnlite_kernels.cpu.images import (
     phases,
     subpixel,
 )
-from tests.kernels.harness import arrays, compare, kernels_on, lay_out, task_counts
+from tests.kernels.harness import (
+    arrays,
+    compare,
+    compare_terms,
+    kernels_on,
+    lay_out,
+    real_cases,
+)
 from tests.kernels.images.layers import (
     LARGEST_TILE,
     WIDE,
@@ -33,51 +40,51 @@ ONE, SEVERAL = st.just(1), channel_counts.filter(lambda count: count > 1)
 
 
 @examples(50)
-@given(convolutions(), task_counts)
-def test_direct(layer, tasks):
+@given(real_cases(convolutions()))
+def test_direct(check):
     with forcing(direct):
-        assert "contraction" in compare(*layer, tasks=tasks, floor=1)
+        assert "contraction" in check()
 
 
 @examples(30)
-@given(convolutions(inputs=ONE, outputs=ONE, groups=SEVERAL), task_counts)
-def test_depthwise(layer, tasks):
+@given(real_cases(convolutions(inputs=ONE, outputs=ONE, groups=SEVERAL)))
+def test_depthwise(check):
     with forcing(depthwise):
-        launched = compare(*layer, tasks=tasks, floor=1)
+        launched = check()
     assert {"_depthwise", "_depthwise_gradient"} <= launched
 
 
 @examples(20)
-@given(convolutions(outputs=st.integers(1, 3), groups=ONE, stride=st.just((1, 1))), task_counts)
-def test_few_outputs(layer, tasks):
+@given(real_cases(convolutions(outputs=st.integers(1, 3), groups=ONE, stride=st.just((1, 1)))))
+def test_few_outputs(check):
     with forcing(few_outputs):
-        assert "_add_shares" in compare(*layer, tasks=tasks, floor=1)
+        assert "_add_shares" in check()
 
 
 @examples(20)
-@given(convolutions(inputs=st.integers(1, 20), outputs=st.integers(1, 20)), task_counts)
-def test_whichever_technique_is_chosen(layer, tasks):
-    compare(*layer, tasks=tasks, floor=1)
+@given(real_cases(convolutions(inputs=st.integers(1, 20), outputs=st.integers(1, 20))))
+def test_whichever_technique_is_chosen(check):
+    check()
 
 
 @pytest.mark.parametrize("merged", [False, True])
 @examples(15)
-@given(convolutions(groups=ONE, stride=pairs(2, 4), dilation=st.just((1, 1))), task_counts)
-def test_phases_singly_and_merged(merged, layer, tasks):
+@given(real_cases(convolutions(groups=ONE, stride=pairs(2, 4), dilation=st.just((1, 1)))))
+def test_phases_singly_and_merged(merged, check):
     module = subpixel if merged else phases
     with (
         forcing(direct),
         mock.patch.object(choice, "merges_phases", return_value=merged),
         mock.patch.object(module, "spread", wraps=module.spread) as spy,
     ):
-        compare(*layer, tasks=tasks, floor=1)
+        check()
     assert spy.called
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("spoiled", ["x", "weight", "bias", "grad"])
 @pytest.mark.parametrize("technique", [direct, depthwise, few_outputs, LARGEST_TILE])
-def test_what_is_not_finite_stays_so_even_over_padding(technique, spoiled, value):
+def test_what_is_not_finite_goes_only_where_it_must(technique, spoiled, value):
     groups = WIDE if technique is depthwise else 1
     shapes = {"x": (2, WIDE, 7, 6), "weight": (WIDE, WIDE // groups, 3, 3), "bias": (WIDE,)}
     inputs = {name: normal(*shape) for name, shape in {**shapes, "grad": shapes["x"]}.items()}
@@ -87,7 +94,7 @@ def test_what_is_not_finite_stays_so_even_over_padding(technique, spoiled, value
         return F.conv2d(x, weight, bias, padding=1, groups=groups) * factor
 
     with forcing(technique):
-        compare(layer, *inputs.values(), frozen=[3])
+        compare_terms(layer, *inputs.values(), frozen=[3])
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -113,20 +120,20 @@ def test_direct_over_several_blocks_of_rows_and_steps(tasks):
 
 
 @examples(30)
-@given(st.data(), pairs(1, 4), pairs(1, 3), pairs(1, 2), st.integers(1, 3), task_counts)
-def test_transposed(data, taps, stride, dilation, groups, tasks):
+@given(st.data(), pairs(1, 4), pairs(1, 3), pairs(1, 2), st.integers(1, 3))
+def test_transposed(data, taps, stride, dilation, groups):
     inputs, outputs, size = data.draw(st.tuples(channel_counts, channel_counts, pairs(3, 6)))
     extra = [
         data.draw(st.integers(0, max(pair) - 1)) for pair in zip(stride, dilation, strict=True)
     ]
     options = stride, data.draw(pairs(0, 1)), extra, groups, dilation
-    launched = compare(
-        lambda *inputs: F.conv_transpose2d(*inputs, *options),
-        data.draw(arrays((2, inputs * groups, *size))),
-        data.draw(arrays((inputs * groups, outputs, *taps))),
-        data.draw(st.none() | arrays((outputs * groups,))),
-        tasks=tasks,
+    layer = st.tuples(
+        st.just(lambda *inputs: F.conv_transpose2d(*inputs, *options)),
+        arrays((2, inputs * groups, *size)),
+        arrays((inputs * groups, outputs, *taps)),
+        st.none() | arrays((outputs * groups,)),
     )
+    launched = data.draw(real_cases(layer))()
     assert launched & {"contraction", "_depthwise"}
 
 
@@ -146,18 +153,29 @@ def test_cells_that_no_window_covers_get_zeros():
 
 
 @pytest.mark.parametrize("convolve", [F.conv2d, F.conv_transpose2d])
-@examples(10)
-@given(st.data(), st.sampled_from([2, 6, 8]), pairs(1, 2), pairs(1, 2), task_counts)
-def test_narrow_groups_in_bundles(convolve, data, groups, channels, stride, tasks):
+@examples(20)
+@given(st.data(), st.sampled_from([2, 6, 8]), pairs(1, 2), pairs(1, 2))
+def test_narrow_groups_in_bundles(convolve, data, groups, channels, stride):
     inputs, outputs = channels if channels != (1, 1) else (2, 2)
     shape = (groups * outputs, inputs) if convolve is F.conv2d else (groups * inputs, outputs)
+    layer = st.tuples(
+        st.just(functools.partial(convolve, stride=stride, padding=1, groups=groups)),
+        arrays((2, groups * inputs, 6, 5)),
+        arrays((*shape, 3, 2)),
+        st.none() | arrays((groups * outputs,)),
+    )
     with mock.patch.object(bundles, "_diagonal", wraps=bundles._diagonal) as spy:
-        compare(
-            functools.partial(convolve, stride=stride, padding=1, groups=groups),
-            data.draw(arrays((2, groups * inputs, 6, 5))),
-            data.draw(arrays((*shape, 3, 2))),
-            data.draw(st.none() | arrays((groups * outputs,))),
-            tasks=tasks,
-            floor=1,
-        )
+        data.draw(real_cases(layer))()
     assert spy.called
+
+
+@pytest.mark.parametrize("slopes", ["NaN", "infinity"])
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "groups", "stride"), [(8, 8, 4, 1), (2, 9, 1, 2), (40, 1, 1, 1)]
+)
+def test_zeros_that_a_technique_adds_meet_no_infinity(inputs, outputs, groups, stride, slopes):
+    x, weight = normal(2, inputs, 7, 6), normal(outputs, inputs // groups, 3, 3)
+    layer = functools.partial(F.conv2d, stride=stride, padding=1, groups=groups)
+    compare_terms(layer, x, weight, slopes=slopes)
+    x[0, 0, 0, 0] = weight[-1, -1, 0, 0] = np.inf
+    compare_terms(layer, x, weight)

@@ -29,7 +29,7 @@ def test_max_pool_with_ties_and_values_that_are_not_finite(pool, special, tasks)
     if special is not None:
         x[x < (-1 if np.isnan(special) or special > 0 else 1)] = special
     function = functools.partial(pooling._max_pool2d, dilation=dilation, **options)
-    assert {"_max_pool", "unpool"} <= compare(function, x, tasks=tasks, floor=1, spread=False)
+    assert {"_max_pool", "unpool"} <= compare(function, x, tasks=tasks, floor=1)
 
 
 @examples(20)

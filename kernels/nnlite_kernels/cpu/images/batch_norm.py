@@ -132,6 +132,7 @@ def _factors(layer: _Layer, c: int) -> tuple[float, float]:
 def _statistics(
     task: int, n_tasks: int, layer: _Layer, sums: Matrix, mean: Floats, cancelled: Floats
 ) -> None:
+    cancelled[0] = 0
     for c in range(layer.channels):
         plain, square = _totals(sums, c)
         offset, square = plain * layer.share, square * layer.share
@@ -218,8 +219,9 @@ def batch_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float
         return None
     mean, var, cancelled = empty(x.shape[1:2]), empty(x.shape[1:2]), zeros((1,))
     passes = _Passes(x, weight, var, eps)
-    # Sums about 0 lose the variance of a channel far from 0. Then sum again, about the mean.
-    for _ in range(2):
+    # Sums about 0 lose the variance of a channel far from 0. Then sum again, about the mean,
+    # which itself gains some six digits each time.
+    for _ in range(4):
         _statistics.launch(1, passes.layer, passes.sums(None), mean, cancelled)
         _forward_terms.launch(1, passes.layer, mean, _vector(bias))
         if not cancelled[0]:

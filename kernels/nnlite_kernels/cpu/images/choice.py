@@ -1,4 +1,4 @@
-"""Which technique computes a convolution. The choice depends on shapes and the machine alone.
+"""Which technique computes a convolution. This goes by shapes and the machine alone.
 
 Costs are estimates of time, in multiply-adds of one vector.
 """
@@ -23,7 +23,9 @@ GROUP_COST = 30_000
 #: By this factor a technique must beat the direct product.
 MARGIN = 1.15
 #: Points along an axis of a Winograd tile, and taps in its filter. More would round too much.
-POINT_COUNTS, TAPS = (4, 6, 8), range(3, 26)
+POINT_COUNTS, TAPS = (4, 6, 8), range(4, 26)
+#: Only the direct product sums more taps than this accurately.
+MOST_TAPS = 1024
 #: The most floats in transformed filters.
 MOST_FLOATS = 1 << 24
 #: Shares for each input channel, which bounds their memory; and phases that may go singly.
@@ -46,9 +48,11 @@ class Technique(Protocol):
 def for_values(pixels: Shape, filters: Shape, window: Window) -> Technique:
     """The technique for outputs of (images, rows, columns) `pixels`, and filters of this shape."""
     groups, rows, cols, inputs, outputs = filters
+    taps, cells = rows * cols, window.down.stride * window.across.stride
+    if taps > MOST_TAPS:
+        return direct
     if groups > 1 and inputs == outputs == 1:
         return depthwise
-    taps, cells = rows * cols, window.down.stride * window.across.stride
     few = groups == 1 and 2 * outputs <= LANES and taps * outputs <= MOST_SHARES * inputs
     shares = cells * inputs * ceil_div(taps * outputs, LANES) + SHARE_COST * taps
     if few and MARGIN * shares < taps * inputs:
@@ -82,13 +86,15 @@ def _cheapest(pixels: Shape, filters: Shape, window: Window, filter_cost: int) -
     (count, height, width), (groups, rows, cols, inputs, outputs) = pixels, filters
     if window.down.stride * window.across.stride > 1 or rows * cols not in TAPS:
         return direct
+    if 1 in (rows, cols, height, width):  # along a sequence, the future must not touch the rounding
+        return direct
     vectors = inputs * ceil_div(outputs, LANES)
     moved = ceil_div(inputs, LANES) + ceil_div(outputs, LANES)
     plain = rows * cols * vectors * (count * height * width + PACK_COST)
     costs: dict[Technique, float] = {direct: plain / MARGIN - max(LAUNCH_COST / groups, GROUP_COST)}
     for points in POINT_COUNTS:
         if points > max(rows, cols):
-            down, across = (Axis(points - n + 1 if n > 1 else 1, n) for n in (rows, cols))
+            down, across = (Axis(points - n + 1, n) for n in (rows, cols))
             tiles = lay_tiles(down, across, pixels, window).total
             each_point = tiles * (vectors + TRANSFORM_COST * moved) + filter_cost * vectors
             if down.points * across.points * inputs * outputs <= MOST_FLOATS:

@@ -38,6 +38,8 @@ TILE_ROWS = {4: 6, 3: 8, 2: 9, 1: 9} if REGISTERS == 32 else {2: 6, 1: 9}
 SLOWDOWN = {4: 1.0, 3: 1.02, 2: 1.05, 1: 1.3}
 #: The most rows and inner steps that one packed panel serves. Every tile's rows divide `BLOCK`.
 BLOCK, DEPTH = 576, 192
+#: The most inner steps that one float32 sum runs over, `DEPTH` at a time.
+LONGEST_SUM = 256 * DEPTH
 
 
 class Grid(NamedTuple):
@@ -183,8 +185,9 @@ def tile_vectors(cols: int) -> int:
 
 
 def count_parts(rows: int, steps: int, cols: int) -> int:
-    """Into how many partial sums a long inner axis is split, so that threads can share it."""
-    return min(count_tasks(rows * steps * cols, PRODUCT_GRAIN), ceil_div(steps, 2 * rows))
+    """Into how many partial sums a long inner axis is split, for accuracy and for the threads."""
+    shared = min(count_tasks(rows * steps * cols, PRODUCT_GRAIN), ceil_div(steps, 2 * rows))
+    return round_up(ceil_div(steps, LONGEST_SUM), shared)
 
 
 def contract(a: Array, b: Array, out: Array, bias: Array | None) -> None:

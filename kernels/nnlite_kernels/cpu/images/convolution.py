@@ -4,12 +4,17 @@
 The input's gradient is `correlate` again, with the filters turned around.
 """
 
+import functools
 from collections.abc import Sequence
+
+import numpy as np
 
 from nnlite_kernels import Array, Result, settings
 from nnlite_kernels.cpu import small
-from nnlite_kernels.cpu.images import choice, phases, subpixel
+from nnlite_kernels.cpu.census import all_finite, census
+from nnlite_kernels.cpu.images import choice, direct, phases, subpixel
 from nnlite_kernels.cpu.images.geometry import (
+    ONE_CELL,
     Padding,
     Pair,
     Shape,
@@ -20,6 +25,7 @@ from nnlite_kernels.cpu.images.geometry import (
     memory_order,
     slide_over,
 )
+from nnlite_kernels.cpu.images.winograd import Winograd, is_mask
 from nnlite_kernels.cpu.layout import FLOAT32, copy_into, in_c_order
 from nnlite_kernels.cpu.linear import column_sums
 from nnlite_kernels.cpu.runtime import empty, empty_like
@@ -35,7 +41,7 @@ def conv2d(
     dilation: Pair,
     groups: int,
 ) -> Result | None:
-    if not _worth_a_kernel(x, weight):
+    if not worth_a_kernel(x, weight):
         return None
     x, filters = channels_last(x), _as_filters(weight, groups)
     window, size = slide_over(x.shape, weight.shape[2:], stride, padding, dilation)
@@ -61,7 +67,7 @@ def conv_transpose2d(
     groups: int,
     size: Pair,
 ) -> Result | None:
-    if not _worth_a_kernel(x, weight):
+    if not worth_a_kernel(x, weight):
         return None
     x, filters = channels_last(x), _as_filters(weight, groups)
     window = Window(*map(Slide, weight.shape[2:], stride, dilation, (-padding[0], -padding[1])))
@@ -76,7 +82,7 @@ def conv_transpose2d(
     return _spread(x, filters, bias, window, size), backward
 
 
-def _worth_a_kernel(x: Array, weight: Array) -> bool:
+def worth_a_kernel(x: Array, weight: Array) -> bool:
     large = max(x.size, weight.size // 2) >= small.SIZE or x.size * weight.size >= small.SIZE << 7
     return x.dtype == FLOAT32 and x.size > 0 and (large or settings.forced)
 
@@ -85,8 +91,12 @@ def _as_filters(weight: Array, groups: int) -> Array:
     return weight.reshape(groups, -1, *weight.shape[1:]).transpose(0, 3, 4, 2, 1)
 
 
-def _correlate(x: Array, filters: Array, bias: Array | None, window: Window, out: Array) -> None:
+def _correlate(
+    x: Array, filters: Array, bias: Array | None, window: Window, out: Array, masked: bool = False
+) -> None:
     technique = choice.for_values(out.shape[:3], filters.shape, window)
+    if masked and isinstance(technique, Winograd):
+        technique = direct
     technique.correlate(x, filters, None if bias is None else in_c_order(bias), window, out)
 
 
@@ -99,8 +109,26 @@ def _gather(x: Array, filters: Array, bias: Array | None, window: Window, size: 
 
 def _spread(y: Array, filters: Array, bias: Array | None, window: Window, size: Shape) -> Array:
     """Each pixel of `y` sent back through the filters to the cells of its window, in NCHW."""
-    spread = subpixel.spread if choice.merges_phases(filters.shape, window) else phases.spread
-    return channels_first(spread(_correlate, y, filters, bias, window, size))
+    merged, (zeros, finite) = choice.merges_phases(filters.shape, window), census(filters)
+    correlate = functools.partial(_correlate, masked=is_mask(zeros, filters.size))
+    out = (subpixel if merged else phases).spread(correlate, y, filters, bias, window, size)
+    # Both pad `y` with zeros, and merged phases pad the filters too. Neither zero is a term.
+    if not finite or (merged and not all_finite(y)):
+        np.copyto(out, _stamp(y, filters, bias, window, size), where=~np.isfinite(out))
+    return channels_first(out)
+
+
+@np.errstate(all="ignore")
+def _stamp(y: Array, filters: Array, bias: Array | None, window: Window, size: Shape) -> Array:
+    """The transposed convolution a tap at a time: slowly, but from nothing except its terms."""
+    out = np.zeros((len(y), *size, len(filters) * filters.shape[3]), FLOAT32)
+    share = empty((*y.shape[:3], out.shape[3]))
+    for i, j in np.ndindex(filters.shape[1:3]):
+        tap = filters[:, i : i + 1, j : j + 1].swapaxes(3, 4)
+        direct.correlate(y, tap, None, ONE_CELL, share)
+        (rows, down), (cols, across) = map(Slide.under, window, (i, j), y.shape[1:3], size)
+        out[:, down, across] += share[:, rows, cols]
+    return out if bias is None else out + bias
 
 
 def _weight_gradient(x: Array, grad: Array, window: Window, weight: Array, groups: int) -> Array:

@@ -24,6 +24,7 @@ from nnlite_kernels.cpu.runtime import (
     LANES,
     Floats,
     Longs,
+    add_compensated,
     ceil_div,
     count_tasks,
     empty,
@@ -47,8 +48,8 @@ from nnlite_kernels.cpu.runtime import (
 PIXELS, TAPS = 7, 9
 #: Floats that a strip should not exceed.
 STRIP = 1 << 16
-#: A float32 sum runs over at most this many pixels in registers, and this many strips in memory.
-RUN, PART = 256, 256
+#: A float32 sum runs over at most this many pixels in registers, and is compensated beyond.
+RUN = 256
 
 
 class _Strips(NamedTuple):
@@ -124,8 +125,12 @@ def _depthwise(
 def _add_run(
     corner: Floats, first: Floats, count: int, grad: Images, s: _Strips, totals: Floats
 ) -> None:
-    """Add `count` windows from `corner` on, times their gradients from `first` on, to `totals`."""
+    """Add `count` windows from `corner` on, times their gradients from `first` on, to `totals`.
+
+    The carries lie behind the totals.
+    """
     down, across = s.window
+    carries = totals + round_up(down.taps * across.taps, TAPS) * s.depth
     for c in range(0, grad.channels, LANES):
         for tap in range(0, down.taps * across.taps, TAPS):
             tile, cells, above = new_tile(TAPS, 1), corner + c, first + c
@@ -133,35 +138,29 @@ def _add_run(
                 prefetch(above, grad.row_stride)
                 tile += load_tile(tile, cells, s.offsets + tap) * load(above, 0, grad.channels - c)
                 cells, above = cells + across.stride * s.depth, above + grad.channels
-            total = totals + (tap * s.depth + c)
-            store_tile(load_tile(tile, total, s.depth) + tile, total, s.depth)
+            total, carry = totals + (tap * s.depth + c), carries + (tap * s.depth + c)
+            before = load_tile(tile, total, s.depth), load_tile(tile, carry, s.depth)
+            after = add_compensated(before[0], before[1], tile)
+            store_tile(after[0], total, s.depth)
+            store_tile(after[1], carry, s.depth)
 
 
 @kernel
 def _depthwise_gradient(
-    task: int,
-    n_tasks: int,
-    x: Images,
-    grad: Images,
-    sums: Floats,
-    parts: int,
-    s: _Strips,
-    work: Floats,
+    task: int, n_tasks: int, x: Images, grad: Images, sums: Floats, s: _Strips, work: Floats
 ) -> None:
     (down, across), strip = s.window, work + task * s.size
     fill_zeros(strip, s.size)
-    taps, units = round_up(down.taps * across.taps, TAPS), grad.count * s.per_image
-    first_part, last_part = span(task, n_tasks, parts, 1)
-    for part in range(first_part, last_part):
-        (start, stop), totals = span(part, parts, units, 1), sums + part * taps * s.depth
-        for unit in range(start, stop):
-            image, top, bottom = _rows_of(unit, s, grad)
-            _fill_strip(x, image, top, bottom, s, strip)
-            for row in range(top, bottom):
-                line = strip + (row - top) * down.stride * s.cols * s.depth
-                for col in range(0, grad.cols, RUN):
-                    corner, count = line + col * across.stride * s.depth, min(grad.cols - col, RUN)
-                    _add_run(corner, pixel(grad, image, row, col), count, grad, s, totals)
+    totals = sums + 2 * task * round_up(down.taps * across.taps, TAPS) * s.depth
+    start, stop = span(task, n_tasks, grad.count * s.per_image, 1)
+    for unit in range(start, stop):
+        image, top, bottom = _rows_of(unit, s, grad)
+        _fill_strip(x, image, top, bottom, s, strip)
+        for row in range(top, bottom):
+            line = strip + (row - top) * down.stride * s.cols * s.depth
+            for col in range(0, grad.cols, RUN):
+                corner, count = line + col * across.stride * s.depth, min(grad.cols - col, RUN)
+                _add_run(corner, pixel(grad, image, row, col), count, grad, s, totals)
 
 
 @functools.lru_cache(PLANS)
@@ -188,8 +187,7 @@ def filter_gradient(x: Array, grad: Array, window: Window, groups: int) -> Array
     """Partial sums of the filters' gradient, along a new first axis."""
     n_tasks, rows, cols = count_tasks(grad.size, GRAIN), window.down.taps, window.across.taps
     strips = _cut_strips(grad.shape, window, n_tasks)
-    parts = round_up(ceil_div(len(grad) * strips.per_image, PART), n_tasks)
-    sums = zeros((parts, round_up(rows * cols, TAPS), strips.depth))
-    work = empty((n_tasks, strips.size))
-    _depthwise_gradient.launch(n_tasks, x, grad, sums, parts, strips, work)
-    return sums[:, : rows * cols, :groups].reshape(parts, 1, rows, cols, 1, groups).swapaxes(1, 5)
+    sums = zeros((n_tasks, 2, round_up(rows * cols, TAPS), strips.depth))
+    _depthwise_gradient.launch(n_tasks, x, grad, sums, strips, empty((n_tasks, strips.size)))
+    totals = sums[:, 0, : rows * cols, :groups]
+    return totals.reshape(n_tasks, 1, rows, cols, 1, groups).swapaxes(1, 5)

@@ -5,9 +5,12 @@ dilation and group count, and even one input channel fills its vectors.
 """
 
 import functools
+import math
+
+import numpy as np
 
 from nnlite_kernels import Array
-from nnlite_kernels.cpu.images.contraction import contract, count_parts
+from nnlite_kernels.cpu.images.contraction import LONGEST_SUM, contract, count_parts
 from nnlite_kernels.cpu.images.geometry import (
     PLANS,
     Shape,
@@ -17,7 +20,8 @@ from nnlite_kernels.cpu.images.geometry import (
     patches,
     with_fastest,
 )
-from nnlite_kernels.cpu.runtime import empty
+from nnlite_kernels.cpu.linear import column_sums
+from nnlite_kernels.cpu.runtime import ceil_div, empty
 
 
 def correlate(x: Array, filters: Array, bias: Array | None, window: Window, out: Array) -> None:
@@ -28,7 +32,15 @@ def correlate(x: Array, filters: Array, bias: Array | None, window: Window, out:
     if not filters[0, ..., 0].flags.c_contiguous:
         filters = with_fastest(filters, 4)
     windows = patches(x, window, out.shape[1:3], groups).transpose(window_axes)
-    contract(windows, filters, by_group(out, groups)[None], bias)
+    target, parts = by_group(out, groups), ceil_div(math.prod(filters.shape[1:4]), LONGEST_SUM)
+    if parts == 1:
+        contract(windows, filters, target[None], bias)
+        return
+    contract(windows, filters, sums := empty((parts, *target.shape)), None)
+    target[...] = column_sums(sums.reshape(parts, -1)).reshape(target.shape)
+    if bias is not None:
+        with np.errstate(all="ignore"):
+            out += bias
 
 
 @functools.lru_cache(PLANS)

@@ -9,12 +9,10 @@ import numpy as np
 
 from nnlite_kernels import Array
 from nnlite_kernels.cpu.images import direct
-from nnlite_kernels.cpu.images.geometry import Slide, Window, covering
+from nnlite_kernels.cpu.images.geometry import ONE_CELL, Slide, Window, covering
 from nnlite_kernels.cpu.images.walk import Visit, walker
 from nnlite_kernels.cpu.layout import GRAIN
 from nnlite_kernels.cpu.runtime import LANES, Floats, count_tasks, empty, helper, load, splat, store
-
-_ONE_CELL = Window(Slide(1, 1, 1, 0), Slide(1, 1, 1, 0))
 
 
 @helper
@@ -35,7 +33,7 @@ def correlate(x: Array, filters: Array, bias: Array | None, window: Window, out:
         x, window = covering(x, window, out.shape[1:3])
     pointwise = filters.transpose(0, 3, 1, 2, 4).reshape(1, 1, 1, x.shape[3], -1)
     shares = empty((*x.shape[:3], pointwise.shape[4]))
-    direct.correlate(x, pointwise, None, _ONE_CELL, shares)
+    direct.correlate(x, pointwise, None, ONE_CELL, shares)
     _walk(count_tasks(shares.size, GRAIN), shares, out, window, bias, 0.0)
 
 
@@ -44,4 +42,6 @@ def filter_gradient(x: Array, grad: Array, window: Window, groups: int) -> Array
     x, window = covering(x, window, grad.shape[1:3])
     down, across = (Slide(s.taps, 1, s.dilation, 1 - s.extent(1) - s.first) for s in window)
     sums = direct.filter_gradient(grad, x, Window(down, across), groups)
+    if not np.isfinite(sums).all():  # perhaps from the gradient's padding, which is no term
+        return direct.filter_gradient(x, grad, window, groups)
     return sums[:, :, ::-1, ::-1].swapaxes(4, 5)

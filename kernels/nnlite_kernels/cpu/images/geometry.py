@@ -19,6 +19,7 @@ from nnlite_kernels.cpu.runtime import (
     LANES,
     PAGE,
     Floats,
+    ceil_div,
     count_tasks,
     empty,
     helper,
@@ -68,6 +69,14 @@ class Slide(NamedTuple):
         """How many cells this many windows cover from end to end."""
         return (windows - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
+    def under(self, tap: int, windows: int, size: int) -> tuple[slice, slice]:
+        """Those of the windows in which this tap meets one of `size` cells, and those cells."""
+        start = self.first + tap * self.dilation
+        first = max(ceil_div(-start, self.stride), 0)
+        last = max(min(ceil_div(size - start, self.stride), windows), first)
+        cells = slice(start + first * self.stride, start + last * self.stride, self.stride)
+        return slice(first, last), cells
+
     def moved(self, cells: int) -> "Slide":
         """The same windows, when this many cells are put before the image."""
         return Slide(self.taps, self.stride, self.dilation, self.first + cells) if cells else self
@@ -79,6 +88,8 @@ class Window(NamedTuple):
     down: Slide
     across: Slide
 
+
+ONE_CELL = Window(Slide(1, 1, 1, 0), Slide(1, 1, 1, 0))
 
 #: `correlate(x, filters, bias, window, out)`
 Correlate: TypeAlias = Callable[[Array, Array, Array | None, Window, Array], None]

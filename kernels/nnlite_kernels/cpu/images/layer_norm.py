@@ -83,6 +83,9 @@ def _layer_norm(
         row, note = x.data + i * size, notes + 3 * i
         note[0] = _means(row, size, 0.0, none, none)[0]
         offset, square = _means(row, size, note[0], none, none)
+        if offset * offset > 0.8 * square:  # the first mean was off by more than the row varies
+            note[0] += offset
+            offset, square = _means(row, size, note[0], none, none)
         note[1], note[2] = offset, 1 / math.sqrt(abs(square - offset * offset) + eps)
         for j in range(0, size, LANES):
             value = _normal(load(row, j, size - j), note) * load(weight, j, size - j)

@@ -35,6 +35,7 @@ from nnlite_kernels.cpu.runtime import (
     Ints,
     Kernel,
     Vec,
+    add_compensated,
     ceil_div,
     count_tasks,
     empty,
@@ -86,12 +87,12 @@ def _max_pool(at: Visit, won: Bytes | Ints, _: float) -> None:
 def _sum_pool(at: Visit, _: Bytes, scale: float) -> None:
     zero = new_tile(1, 2)
     for c in range(at.first, at.last, 2 * LANES):
-        total = zero
+        total = carry = zero
         for start in range(0, at.cells, RUN):
             part = zero
             for i in range(start, min(start + RUN, at.cells)):
                 part += load_tile(zero, at.corner + (at.offsets[i] + c), 0, 1, at.last - c)
-            total += part
+            total, carry = add_compensated(total, carry, part)
         store_tile(total * scale, at.y.data + (at.place + c), 0, 1, at.last - c)
 
 

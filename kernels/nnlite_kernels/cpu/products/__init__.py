@@ -8,12 +8,14 @@ import numpy as np
 from nnlite_kernels import Array, settings
 from nnlite_kernels.cpu.layout import in_c_order
 from nnlite_kernels.cpu.products import dense, sparse, thin
-from nnlite_kernels.cpu.runtime import LANES, count_tasks, empty
+from nnlite_kernels.cpu.runtime import LANES, count_tasks, empty, round_up
 
 #: Multiply-adds that are worth a thread, and that are worth looking for zeros.
 PRODUCT_GRAIN, WORTH_SAMPLING = 1 << 18, 1 << 24
 #: Multiply-adds that make a task long enough to hide the cost of starting it.
 LONG_TASK = 1 << 25
+#: A longer inner axis is halved, so that a sum's error grows only as the logarithm of its length.
+LONGEST_SUM = 1 << 13
 #: Apple's library drives a matrix unit that vector code cannot match.
 PLATFORM_BLAS = platform.system() == "Darwin" and platform.machine() == "arm64"
 
@@ -21,7 +23,12 @@ PLATFORM_BLAS = platform.system() == "Darwin" and platform.machine() == "arm64"
 def product(a: Array, b: Array, bias: Array | None = None) -> Array:
     """bias + a @ b in C order, for float32 matrices of any strides that are not empty."""
     (rows, depth), cols = a.shape, b.shape[1]
-    if PLATFORM_BLAS and not settings.forced:
+    platform_blas = PLATFORM_BLAS and not settings.forced
+    by_dots = rows <= thin.MOST_ROWS and b.strides[0] == 4  # which sums in double precision
+    if depth > LONGEST_SUM and (platform_blas or not by_dots):
+        half = round_up(depth // 2, dense.DEPTH)
+        return _added(product(a[:, :half], b[:half], bias), product(a[:, half:], b[half:]))
+    if platform_blas:
         return _platform_product(a, b, bias)
     if cols == 1 < rows and 4 in a.strides:
         repeated = None if bias is None else np.full(rows, bias[0])
@@ -31,7 +38,7 @@ def product(a: Array, b: Array, bias: Array | None = None) -> Array:
     c, work = empty((rows, cols)), (rows + 8) * (depth + 8) * (cols + 8)
     n_tasks = count_tasks(work, PRODUCT_GRAIN)
     if rows <= thin.MOST_ROWS and 4 in b.strides:
-        if b.strides[0] == 4:
+        if by_dots:
             thin.by_dots.launch(n_tasks, in_c_order(a), b, c, bias)
         else:
             thin.by_sums.launch(n_tasks, a, b, c, bias)
@@ -50,6 +57,11 @@ def batched(a: Array, b: Array) -> Array:
     """a @ b in C order, for float32 arrays whose batch axes broadcast and that are not empty."""
     if a.ndim == b.ndim == 2:
         return product(a, b)
+    if a.shape[-1] > LONGEST_SUM:
+        half = round_up(a.shape[-1] // 2, dense.DEPTH)
+        return _added(
+            batched(a[..., :half], b[..., :half, :]), batched(a[..., half:], b[..., half:, :])
+        )
     if PLATFORM_BLAS and not settings.forced:
         return _platform_product(a, b, None)
     batch = a.shape[:-2]
@@ -68,6 +80,12 @@ def batched(a: Array, b: Array) -> Array:
     else:
         dense.batched_product.launch(n_tasks, *stacks)
     return c
+
+
+@np.errstate(all="ignore")
+def _added(total: Array, more: Array) -> Array:
+    total += more
+    return total
 
 
 @np.errstate(all="ignore")

@@ -5,8 +5,8 @@ each pair of rows, the columns where either is not. That pair of the result's ro
 the marked rows of the right operand, from a panel that fits the first-level cache. Single rows
 would skip more, but would wait for a load at every multiply-add.
 
-0·∞ is NaN, and skipping would lose that. So each panel is also multiplied by a row of zeros, which
-gives NaN in just the columns that are not finite.
+0·∞ is NaN, and skipping would lose that. So a right operand that turns out not to be finite is left
+to the dense product.
 """
 
 from typing import NamedTuple
@@ -51,7 +51,6 @@ from nnlite_kernels.cpu.runtime import (
     span,
     splat,
     store,
-    store_tile,
     where,
 )
 
@@ -136,20 +135,19 @@ def _add_rows(
 
 
 @helper
-def _show_non_finite(panel: Floats, depth: int, c: Matrix) -> None:
+def _is_finite(panel: Floats, depth: int, cols: int) -> bool:
     zero = new_tile(1, VECTORS)
     found = zero
     for k in range(depth):
-        found += zero * load_tile(zero, panel + k * WIDTH, 0, 1, c.cols)
-    if any_lane(found != 0):
-        for i in range(c.rows):
-            row = c.data + i * c.row_stride
-            store_tile(found + load_tile(zero, row, 0, 1, c.cols), row, 0, 1, c.cols)
+        found += zero * load_tile(zero, panel + k * WIDTH, 0, 1, cols)
+    return not any_lane(found != 0)
 
 
 @kernel
-def _sparse_product(task: int, n_tasks: int, a: Marked, b: Matrix, c: Matrix, bias: Floats) -> None:
-    """c = bias + a·b, where `c` is in C order or transposed."""
+def _sparse_product(
+    task: int, n_tasks: int, a: Marked, b: Matrix, c: Matrix, bias: Floats, choice: Longs
+) -> None:
+    """c = bias + a·b, where `c` is in C order or transposed; or else `choice` becomes 0."""
     panel, sums = scratch(Floats, PANEL), scratch(Floats, SUMS)
     row, rows, col, cols = share(task, n_tasks, c, 2, WIDTH)
     b, transposes = block(b, 0, b.rows, 0, col + cols), c.col_stride != 1
@@ -161,6 +159,9 @@ def _sparse_product(task: int, n_tasks: int, a: Marked, b: Matrix, c: Matrix, bi
             for k in range(0, b.rows, DEPTH):
                 part = block(b, k, DEPTH, j, WIDTH)
                 pack(part, panel, WIDTH)
+                if not _is_finite(panel, part.rows, part.cols):
+                    choice[0] = 0
+                    return
                 slot = k // DEPTH * round_up(c.rows, 2) + i
                 left = Marked(a.values + slot * DEPTH, a.marks + slot // 2)
                 target = partial if k + DEPTH < b.rows or transposes else out
@@ -169,14 +170,13 @@ def _sparse_product(task: int, n_tasks: int, a: Marked, b: Matrix, c: Matrix, bi
                     _add_rows(new_tile(2, VECTORS), left, panel, target, start, upcoming)
                 else:
                     _add_rows(new_tile(2, HALF), left, panel, target, start, upcoming)
-                _show_non_finite(panel, part.rows, target)
                 start = partial
             if transposes:
                 copy(flipped(partial), out.data, out.col_stride, out.rows)
 
 
 def try_product(n_tasks: int, a: Array, b: Array, c: Array, bias: Array | None) -> bool:
-    """c = bias + a·b if either operand has enough zeros to gain by it. Tells whether it had."""
+    """c = bias + a·b if either operand has enough zeros to gain. Tells whether it was done."""
     choice = np.empty(1, INT64)
     _choose.launch(1, a, b, bias, choice)
     if not choice:
@@ -186,5 +186,5 @@ def try_product(n_tasks: int, a: Array, b: Array, c: Array, bias: Array | None) 
     pairs = (len(a) + 1) // 2 * ceil_div(len(b), DEPTH)
     marked = empty((pairs, 2, DEPTH)), empty((pairs,), INT64)
     _mark.launch(n_tasks, a, marked)
-    _sparse_product.launch(n_tasks, marked, b, c, bias)
-    return True
+    _sparse_product.launch(n_tasks, marked, b, c, bias, choice)
+    return bool(choice)

@@ -7,6 +7,7 @@ read once, in the order that it lies in memory.
 from nnlite_kernels.cpu.blocks import Stack, matrix_at
 from nnlite_kernels.cpu.runtime import (
     LANES,
+    Doubles,
     Floats,
     Matrix,
     add_outer,
@@ -24,27 +25,33 @@ from nnlite_kernels.cpu.runtime import (
 
 MOST_ROWS = 3
 STREAMS = 8  # rows of memory that are read side by side
+RUN = 128 * LANES  # terms of a dot product after which it moves to double precision
 _SUMS, _SQUARE = STREAMS * LANES, LANES * LANES
 
 
 @helper
 def _dots(a: Matrix, b: Matrix, c: Matrix, bias: Floats, start: int, stop: int) -> None:
     """Some columns of c = bias + a·b, where a's rows and b's columns are contiguous."""
-    sums, zero = scratch(Floats, _SUMS), new_tile(STREAMS, 1)
+    sums, totals, zero = scratch(Floats, _SUMS), scratch(Doubles, STREAMS), new_tile(STREAMS, 1)
     for j in range(start, stop, STREAMS):
         count, columns = min(STREAMS, stop - j), b.data + j * b.col_stride
         for i in range(c.rows):
-            row, tile = a.data + i * a.row_stride, zero
-            whole = a.cols - a.cols % LANES if count == STREAMS else 0
-            for k in range(0, whole, LANES):
-                tile += load(row, k) * load_tile(zero, columns + k, b.col_stride)
-            for k in range(whole, a.cols, LANES):
-                edge = load_tile(zero, columns + k, b.col_stride, count, a.cols - k)
-                tile += load(row, k, a.cols - k) * edge
-            store_tile(tile, sums, LANES)
+            row = a.data + i * a.row_stride
             for n in range(count):
-                total = lane_sum(load(sums, n * LANES))
-                c.data[i * c.row_stride + j + n] = total + bias[j + n] if bias else total
+                totals[n] = bias[j + n] if bias else 0
+            for first in range(0, a.cols, RUN):
+                tile, last = zero, min(first + RUN, a.cols)
+                whole = last - last % LANES if count == STREAMS else first
+                for k in range(first, whole, LANES):
+                    tile += load(row, k) * load_tile(zero, columns + k, b.col_stride)
+                for k in range(whole, last, LANES):
+                    edge = load_tile(zero, columns + k, b.col_stride, count, last - k)
+                    tile += load(row, k, last - k) * edge
+                store_tile(tile, sums, LANES)
+                for n in range(count):
+                    totals[n] += lane_sum(load(sums, n * LANES))
+            for n in range(count):
+                c.data[i * c.row_stride + j + n] = totals[n]
 
 
 @helper

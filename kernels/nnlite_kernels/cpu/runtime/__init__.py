@@ -16,6 +16,7 @@ imports Numba at all.
 
 from nnlite_kernels.cpu.runtime.buffers import empty, empty_like, zeros
 from nnlite_kernels.cpu.runtime.functions import (
+    add_compensated,
     ceil_div,
     exp,
     maximum,
@@ -80,6 +81,7 @@ __all__ = [
     "Longs",
     "Matrix",
     "Vec",
+    "add_compensated",
     "add_outer",
     "any_lane",
     "as_bits",

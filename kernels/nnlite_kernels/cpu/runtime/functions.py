@@ -1,5 +1,7 @@
 """Helpers that many kernels share: splitting work, and elementary functions on vectors."""
 
+import math
+
 from nnlite_kernels.cpu.runtime.host import PAGE
 from nnlite_kernels.cpu.runtime.language import (
     Floats,
@@ -50,6 +52,15 @@ def maximum(a: Vec, b: Vec) -> Vec:
 def minimum(a: Vec, b: Vec) -> Vec:
     """The smaller of each pair of lanes, or NaN if either is."""
     return where((a < b) | (a != a), a, b)
+
+
+@helper
+def add_compensated(total: Vec, carry: Vec, term: Vec) -> tuple[Vec, Vec]:
+    """A step of Kahan's sum, whose error does not grow with its length: the new total and carry."""
+    term += carry
+    new = total + term
+    carry = term - (new - total)
+    return new, where(abs(carry) < math.inf, carry, 0.0)
 
 
 #: Adding this leaves a float no bits for a fraction: its low bits hold the nearest integer.

@@ -13,9 +13,7 @@ from nnlite_kernels.cpu.images.geometry import (
     Images,
     Shape,
     Window,
-    by_group,
     prefetch_run,
-    with_fastest,
 )
 from nnlite_kernels.cpu.images.winograd.tiles import (
     BLOCK,
@@ -139,15 +137,10 @@ def _plan(
 def correlate(
     tile: Tile, x: Array, filters: Array, bias: Array | None, window: Window, out: Array
 ) -> None:
-    """Fill `out` with the product of each window of `x` and the filters."""
-    inputs, outs = filters.shape[3], by_group(out, len(filters))
-    n_tasks = count_tasks(outs[0].size * inputs, PRODUCT_GRAIN // 4)
-    plan = _plan(tile, outs.shape[1:], inputs, window, n_tasks)
+    """Fill one group's `out`, from filters of (inputs, rows, columns, outputs)."""
+    n_tasks = count_tasks(out.size * len(filters), PRODUCT_GRAIN // 4)
+    plan = _plan(tile, out.shape, len(filters), window, n_tasks)
     (transform_filters, convolve), tiling, block, each, shared = plan
-    work, filters = empty((n_tasks * each + shared,)), with_fastest(filters, 4)
-    for group, images in enumerate(by_group(x, len(filters))):
-        shift = None if bias is None else bias[group * outs.shape[4] :]
-        transform_filters.launch(n_tasks, filters[group].transpose(2, 0, 1, 3), work)
-        convolve.launch(
-            n_tasks, images, work, shift, outs[group], tiling, block, work[shared:], each
-        )
+    work = empty((n_tasks * each + shared,))
+    transform_filters.launch(n_tasks, filters, work)
+    convolve.launch(n_tasks, x, work, bias, out, tiling, block, work[shared:], each)

@@ -13,7 +13,6 @@ from nnlite_kernels.cpu.images.geometry import (
     Images,
     Shape,
     Window,
-    by_group,
     even_split,
     prefetch_run,
 )
@@ -36,6 +35,7 @@ from nnlite_kernels.cpu.images.winograd.transforms import (
     matrix_b,
     matrix_g,
 )
+from nnlite_kernels.cpu.linear import column_sums
 from nnlite_kernels.cpu.products import PRODUCT_GRAIN
 from nnlite_kernels.cpu.runtime import (
     LANES,
@@ -131,15 +131,11 @@ def _plan(
     return _make_kernel(*tile, vectors), min(parts, tiling.total), each, tiling, rows, cols
 
 
-def filter_gradient(tile: Tile, x: Array, grad: Array, window: Window, groups: int) -> Array:
-    """Partial sums of the filters' gradient, along a new first axis."""
-    x = by_group(x, groups)
-    grad = by_group(grad, groups)
-    taps = (tile[0].taps, tile[1].taps)
-    inputs, outputs = x.shape[4], grad.shape[4]
-    n_tasks = count_tasks(grad[0].size * inputs, PRODUCT_GRAIN // 4)
-    gradient, parts, each, *cuts = _plan(tile, grad.shape[1:], inputs, window, n_tasks)
-    sums, work = empty((groups, parts * inputs, *taps, outputs)), empty((n_tasks * each,))
-    for group in range(groups):
-        gradient.launch(n_tasks, x[group], grad[group], sums[group], *cuts, work, each)
-    return sums.reshape(groups, parts, inputs, *taps, outputs).transpose(1, 0, 3, 4, 2, 5)
+def filter_gradient(tile: Tile, x: Array, grad: Array, window: Window) -> Array:
+    """One group's gradient, as (inputs, rows, columns, outputs)."""
+    shape = x.shape[3], tile[0].taps, tile[1].taps, grad.shape[3]
+    n_tasks = count_tasks(grad.size * shape[0], PRODUCT_GRAIN // 4)
+    gradient, parts, each, *cuts = _plan(tile, grad.shape, shape[0], window, n_tasks)
+    sums = empty((parts * shape[0], *shape[1:]))
+    gradient.launch(n_tasks, x, grad, sums, *cuts, empty((n_tasks * each,)), each)
+    return sums if parts == 1 else column_sums(sums.reshape(parts, -1)).reshape(shape)

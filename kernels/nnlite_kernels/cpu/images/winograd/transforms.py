@@ -131,7 +131,7 @@ def _make_sandwich(down: Array, across: Array, to_points: bool) -> Callable[...,
 
 
 @helper
-def _inside(start: int, step: int, cells: int, size: int) -> tuple[int, int]:
+def cells_inside(start: int, step: int, cells: int, size: int) -> tuple[int, int]:
     """The range of a tile's cells that lie inside the image, along one axis."""
     first, last = 0, cells
     while first < last and start + first * step < 0:
@@ -157,8 +157,8 @@ def make_transform(
     ) -> None:
         # A tile that overhangs the image or its channels goes by way of a whole spare one.
         spare, plane_row = scratch(Floats, size), points_across * plane_stride
-        top, bottom = _inside(place.row, place.row_step, rows, images.rows)
-        start, stop = _inside(place.col, place.col_step, cols, images.cols)
+        top, bottom = cells_inside(place.row, place.row_step, rows, images.rows)
+        start, stop = cells_inside(place.col, place.col_step, cols, images.cols)
         inside = (bottom - top) * (stop - start) == rows * cols
         row_stride = place.row_step * images.row_stride
         col_stride = place.col_step * images.col_stride
