@@ -7,7 +7,7 @@ inside a finalizer, of which llvmlite and Python's own imports have many, is pri
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 
@@ -18,7 +18,9 @@ def postponed() -> Iterator[None]:
         yield
         return
     received: dict[int, FrameType | None] = {}
-    handlers = {n: each for n in signal.valid_signals() if callable(each := signal.getsignal(n))}
+    handlers: dict[int, Callable[..., object]] = {
+        n: each for n in signal.valid_signals() if callable(each := signal.getsignal(n))
+    }
     try:
         for number in handlers:
             signal.signal(number, received.__setitem__)
@@ -26,5 +28,5 @@ def postponed() -> Iterator[None]:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        for number, frame in received.items():
-            handlers[number](number, frame)
+        for caught, frame in received.items():
+            handlers[caught](caught, frame)

@@ -43,11 +43,16 @@ def run_update(
     """
     if not settings.enabled:
         return False
-    back_end = _back_end(on_host := isinstance(params[0], np.ndarray))
+    back_end = _back_end(isinstance(params[0], np.ndarray))
     kernel = back_end.UPDATES.get(name)
     if kernel is not None and kernel(params, grads, slots, steps, options):
         return True
-    return not on_host and back_end.flag.is_set()
+    return updates_are_held(params[0])
+
+
+def updates_are_held(param: Array) -> bool:
+    """Whether the flag of this parameter's GPU is set, for an update that has no kernel."""
+    return not isinstance(param, np.ndarray) and _back_end(False).flag.is_set()
 
 
 def run_clip(name: str, grads: list[Array], **limits: Any) -> bool:

@@ -101,7 +101,7 @@ class Observer:
                 node.name, "", "", _user_line(frame), kernel=node.fresh
             )
             return replace(made, phase="backward", arguments=list(frame.f_locals["grads"]))
-        if code is Optimizer._step.__code__ and frame.f_locals["params"]:
+        if code is Optimizer._step_group.__code__ and frame.f_locals["params"]:
             name = type(frame.f_locals["self"]).__name__
             return Call(name, "update", "", _user_line(frame), frame.f_locals["params"])
         if code is FUSED or code is _EDIT:

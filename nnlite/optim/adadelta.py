@@ -3,7 +3,10 @@
 import numpy as np
 
 from nnlite.core.device import Array
-from nnlite.optim.optimizer import Group, Optimizer, Params, effective_gradient
+from nnlite.optim.gathering import elementwise
+from nnlite.optim.groups import Group, ParamsT
+from nnlite.optim.optimizer import Optimizer, effective_gradient
+from nnlite.optim.options import require_sizes
 
 
 class Adadelta(Optimizer):
@@ -15,32 +18,40 @@ class Adadelta(Optimizer):
     θ = θ − lr·Δ
     """
 
-    _kernel = "adadelta"
-
     def __init__(
         self,
-        params: Params,
+        params: ParamsT,
         lr: float = 1.0,
         rho: float = 0.9,
         eps: float = 1e-6,
         weight_decay: float = 0,
-        *,
-        maximize: bool = False,
         foreach: bool | None = None,
+        *,
+        capturable: bool = False,
+        maximize: bool = False,
+        differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
-        super().__init__(
-            params,
-            {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay, "maximize": maximize},
-        )
+        defaults = {
+            "lr": lr,
+            "rho": rho,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "foreach": foreach,
+            "capturable": capturable,
+            "maximize": maximize,
+            "differentiable": differentiable,
+        }
+        super().__init__(params, defaults)
 
     def _check_options(self, group: Group) -> None:
-        self._require(group, "lr", "eps", "weight_decay")
-        self._require(group, "rho", up_to=1)
+        require_sizes(self, group, "lr", "eps", "weight_decay")
+        require_sizes(self, group, "rho", up_to=1)
 
     def initial_state(self, group: Group) -> dict[str, float]:
         return {"square_avg": 0, "acc_delta": 0}
 
+    @elementwise("adadelta")
     def update(
         self, param: Array, grad: Array, state: dict[str, Array], step: int, group: Group
     ) -> None:

@@ -1,11 +1,14 @@
-"""Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019)."""
+"""Adam (Kingma and Ba, 2015)."""
 
 import math
 
 import numpy as np
 
 from nnlite.core.device import Array
-from nnlite.optim.optimizer import Group, Optimizer, Params, effective_gradient
+from nnlite.optim.gathering import elementwise
+from nnlite.optim.groups import Group, ParamsT
+from nnlite.optim.optimizer import Optimizer, effective_gradient
+from nnlite.optim.options import require_betas, require_sizes
 
 
 class Adam(Optimizer):
@@ -19,59 +22,54 @@ class Adam(Optimizer):
     rule of TensorFlow 1, Torch7 and CNTK.
     """
 
-    _kernel = "adam"
-
     def __init__(
         self,
-        params: Params,
+        params: ParamsT,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0,
         amsgrad: bool = False,
         *,
+        foreach: bool | None = None,
         maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
         decoupled_weight_decay: bool = False,
         eps_before_correction: bool = False,
-        foreach: bool | None = None,
-        fused: bool | None = None,
     ) -> None:
-        super().__init__(
-            params,
-            {
-                "lr": lr,
-                "betas": betas,
-                "eps": eps,
-                "weight_decay": weight_decay,
-                "amsgrad": amsgrad,
-                "maximize": maximize,
-                "decoupled_weight_decay": decoupled_weight_decay,
-                "eps_before_correction": eps_before_correction,
-            },
-        )
+        defaults = {
+            "lr": lr,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": amsgrad,
+            "foreach": foreach,
+            "maximize": maximize,
+            "capturable": capturable,
+            "differentiable": differentiable,
+            "fused": fused,
+            "decoupled_weight_decay": decoupled_weight_decay,
+            "eps_before_correction": eps_before_correction,
+        }
+        super().__init__(params, defaults)
 
     def _check_options(self, group: Group) -> None:
-        self._require(group, "lr", "eps", "weight_decay")
-        self._require(group, "betas", below=1)
-        if np.shape(group["betas"]) != (2,):
-            raise ValueError(
-                f"{type(self).__name__}: got betas={group['betas']!r}, expected two numbers"
-            )
+        require_sizes(self, group, "lr", "eps", "weight_decay")
+        require_betas(self, group)
 
     def initial_state(self, group: Group) -> dict[str, float]:
-        names = ["exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * bool(group["amsgrad"])
-        return dict.fromkeys(names, 0)
+        if group["amsgrad"]:
+            return {"exp_avg": 0, "exp_avg_sq": 0, "max_exp_avg_sq": 0}
+        return {"exp_avg": 0, "exp_avg_sq": 0}
 
+    @elementwise("adam")
     def update(
         self, param: Array, grad: Array, state: dict[str, Array], step: int, group: Group
     ) -> None:
         lr, (beta1, beta2), eps = group["lr"], group["betas"], group["eps"]
-        grad = effective_gradient(param, grad, group, decay=not group["decoupled_weight_decay"])
-        if group["decoupled_weight_decay"]:
-            param *= 1 - lr * group["weight_decay"]
-        m, v = state["exp_avg"], state["exp_avg_sq"]
-        m[...] = beta1 * m + (1 - beta1) * grad
-        v[...] = beta2 * v + (1 - beta2) * grad * grad
+        m, v = update_moments(decayed(param, grad, group), state, group)
         if group["amsgrad"]:
             v = np.maximum(state["max_exp_avg_sq"], v, out=state["max_exp_avg_sq"])
         correction = math.sqrt(1 - beta2**step)
@@ -80,31 +78,16 @@ class Adam(Optimizer):
         param -= lr / (1 - beta1**step) * m / (np.sqrt(v) / correction + eps)
 
 
-class AdamW(Adam):
-    """Adam whose weight decay shrinks the weights directly: θ = θ·(1 − lr·decay)."""
+def decayed(param: Array, grad: Array, group: Group) -> Array:
+    """The gradient to descend. Decoupled weight decay leaves it alone, and shrinks the weights."""
+    if group["decoupled_weight_decay"] and group["weight_decay"]:
+        param *= 1 - group["lr"] * group["weight_decay"]
+    return effective_gradient(param, grad, group, decay=not group["decoupled_weight_decay"])
 
-    def __init__(
-        self,
-        params: Params,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 1e-2,
-        amsgrad: bool = False,
-        *,
-        maximize: bool = False,
-        eps_before_correction: bool = False,
-        foreach: bool | None = None,
-        fused: bool | None = None,
-    ) -> None:
-        super().__init__(
-            params,
-            lr,
-            betas,
-            eps,
-            weight_decay,
-            amsgrad,
-            maximize=maximize,
-            decoupled_weight_decay=True,
-            eps_before_correction=eps_before_correction,
-        )
+
+def update_moments(grad: Array, state: dict[str, Array], group: Group) -> tuple[Array, Array]:
+    """Move m and v, the running averages of the gradient and of its square, and return them."""
+    (beta1, beta2), m, v = group["betas"], state["exp_avg"], state["exp_avg_sq"]
+    m[...] = beta1 * m + (1 - beta1) * grad
+    v[...] = beta2 * v + (1 - beta2) * grad * grad
+    return m, v

@@ -3,7 +3,10 @@
 import numpy as np
 
 from nnlite.core.device import Array
-from nnlite.optim.optimizer import Group, Optimizer, Params, effective_gradient
+from nnlite.optim.gathering import elementwise
+from nnlite.optim.groups import Group, ParamsT
+from nnlite.optim.optimizer import Optimizer, effective_gradient
+from nnlite.optim.options import require_sizes
 
 
 class RMSprop(Optimizer):
@@ -17,41 +20,44 @@ class RMSprop(Optimizer):
     alpha=0.9, eps=1e-10, initial_square_avg=1 and eps_inside_root=True.
     """
 
-    _kernel = "rmsprop"
-
     def __init__(
         self,
-        params: Params,
+        params: ParamsT,
         lr: float = 1e-2,
         alpha: float = 0.99,
         eps: float = 1e-8,
         weight_decay: float = 0,
         momentum: float = 0,
         centered: bool = False,
-        *,
+        capturable: bool = False,
+        foreach: bool | None = None,
         maximize: bool = False,
+        differentiable: bool = False,
+        *,
         initial_square_avg: float = 0,
         eps_inside_root: bool = False,
-        foreach: bool | None = None,
         fused: bool | None = None,
     ) -> None:
-        super().__init__(
-            params,
-            {
-                "lr": lr,
-                "alpha": alpha,
-                "eps": eps,
-                "weight_decay": weight_decay,
-                "momentum": momentum,
-                "centered": centered,
-                "maximize": maximize,
-                "initial_square_avg": initial_square_avg,
-                "eps_inside_root": eps_inside_root,
-            },
-        )
+        defaults = {
+            "lr": lr,
+            "alpha": alpha,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "momentum": momentum,
+            "centered": centered,
+            "capturable": capturable,
+            "foreach": foreach,
+            "maximize": maximize,
+            "differentiable": differentiable,
+            "initial_square_avg": initial_square_avg,
+            "eps_inside_root": eps_inside_root,
+        }
+        super().__init__(params, defaults)
 
     def _check_options(self, group: Group) -> None:
-        self._require(group, "lr", "alpha", "eps", "weight_decay", "momentum", "initial_square_avg")
+        require_sizes(
+            self, group, "lr", "alpha", "eps", "weight_decay", "momentum", "initial_square_avg"
+        )
 
     def initial_state(self, group: Group) -> dict[str, float]:
         state = {"square_avg": group["initial_square_avg"]}
@@ -61,6 +67,7 @@ class RMSprop(Optimizer):
             state["grad_avg"] = 0
         return state
 
+    @elementwise("rmsprop")
     def update(
         self, param: Array, grad: Array, state: dict[str, Array], step: int, group: Group
     ) -> None:

@@ -1,7 +1,10 @@
 """Stochastic gradient descent."""
 
 from nnlite.core.device import Array
-from nnlite.optim.optimizer import Group, Optimizer, Params, effective_gradient
+from nnlite.optim.gathering import elementwise
+from nnlite.optim.groups import Group, ParamsT
+from nnlite.optim.optimizer import Optimizer, effective_gradient
+from nnlite.optim.options import require, require_sizes
 
 
 class SGD(Optimizer):
@@ -11,11 +14,11 @@ class SGD(Optimizer):
     θ = θ − lr·b              with Nesterov's momentum, θ − lr·(g + μ·b)
     """
 
-    _kernel = "sgd"
+    _counts_without_state = False
 
     def __init__(
         self,
-        params: Params,
+        params: ParamsT,
         lr: float = 1e-3,
         momentum: float = 0,
         dampening: float = 0,
@@ -24,31 +27,31 @@ class SGD(Optimizer):
         *,
         maximize: bool = False,
         foreach: bool | None = None,
+        differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
-        super().__init__(
-            params,
-            {
-                "lr": lr,
-                "momentum": momentum,
-                "dampening": dampening,
-                "weight_decay": weight_decay,
-                "nesterov": nesterov,
-                "maximize": maximize,
-            },
-        )
+        defaults = {
+            "lr": lr,
+            "momentum": momentum,
+            "dampening": dampening,
+            "weight_decay": weight_decay,
+            "nesterov": nesterov,
+            "maximize": maximize,
+            "foreach": foreach,
+            "differentiable": differentiable,
+            "fused": fused,
+        }
+        super().__init__(params, defaults)
 
     def _check_options(self, group: Group) -> None:
-        self._require(group, "lr", "momentum", "weight_decay")
-        if group["nesterov"] and (not group["momentum"] or group["dampening"]):
-            raise ValueError(
-                f"SGD: got nesterov with momentum={group['momentum']} and "
-                f"dampening={group['dampening']}, expected some momentum and no dampening"
-            )
+        require_sizes(self, group, "lr", "momentum", "weight_decay")
+        possible = not group["nesterov"] or (group["momentum"] and not group["dampening"])
+        require(self, group, "nesterov", possible, "it only with momentum and no dampening")
 
     def initial_state(self, group: Group) -> dict[str, float]:
         return {"momentum_buffer": 0} if group["momentum"] else {}
 
+    @elementwise("sgd")
     def update(
         self, param: Array, grad: Array, state: dict[str, Array], step: int, group: Group
     ) -> None:

@@ -12,7 +12,7 @@ def on_gpu(params):
     return [param.detach().cuda().requires_grad_() for param in params]
 
 
-@table.each_optimizer
+@pytest.mark.parametrize("name", table.WITH_KERNELS)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-5), (np.float64, 1e-12)])
 def test_every_combination_of_options(name, dtype, tolerance):
     choices = table.OPTIONS[name] | table.EXTRAS.get(name, {})
@@ -34,3 +34,20 @@ def test_the_state_follows_parameters_that_move(name):
             param.data = param.data.to(device)
         found = table.train(optimizer, params, steps)
     np.testing.assert_allclose(found, table.trained(name, table.busy(name)), 2e-5, 2e-6)
+
+
+@pytest.mark.parametrize("name", sorted(table.SPECIAL))
+def test_the_optimizers_outside_the_table(name):
+    def run(weight):
+        optimizer = getattr(optim, name)([weight], 0.1)
+
+        def closure():
+            optimizer.zero_grad()
+            (loss := weight[1:].square().sum()).backward()
+            return loss
+
+        for _ in range(2):
+            optimizer.step(closure)
+        return weight.detach().cpu().numpy()
+
+    np.testing.assert_allclose(run(on_gpu(table.weights())[0]), run(table.weights()[0]), 1e-9)

@@ -1,8 +1,10 @@
 """One table for all optimizers: every combination of options, and the contract that they share."""
 
 import copy
+import inspect
 import itertools
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -22,7 +24,23 @@ OPTIONS = {
     "Adagrad": {**SHARED, "lr_decay": 0.2, "initial_accumulator_value": 0.5, "eps": 0.01},
     "Adadelta": {**SHARED, "rho": 0.6, "eps": 0.01},
     "RMSprop": {**SHARED, "alpha": 0.8, "eps": 0.01, "momentum": 0.7, "centered": True},
+    "Adamax": {**SHARED, "betas": (0.7, 0.6), "eps": 0.01},
+    "RAdam": {**SHARED, "betas": (0.7, 0.9), "eps": 0.01, "decoupled_weight_decay": True},
+    "NAdam": {
+        **SHARED,
+        "betas": (0.7, 0.6),
+        "eps": 0.01,
+        "momentum_decay": 0.5,
+        "decoupled_weight_decay": True,
+    },
+    "ASGD": {**SHARED, "lambd": 0.2, "alpha": 0.5, "t0": 2.0},
+    "Rprop": {"lr": 0.05, "maximize": True, "etas": (0.3, 1.5), "step_sizes": (0.02, 0.1)},
+    "Adafactor": {**SHARED, "beta2_decay": -0.5, "eps": (0.5, 2.0), "d": 1.1},
 }
+WITH_KERNELS = ["SGD", "Adam", "AdamW", "Adagrad", "Adadelta", "RMSprop"]
+#: These take closures, matrices or embeddings only. test_pytorch_samples.py has them.
+SPECIAL = {"LBFGS", "Muon", "SparseAdam"}
+HINTS = {"foreach", "fused", "capturable", "differentiable"}
 #: The same for the options that PyTorch lacks.
 EXTRAS = {
     "Adam": {"eps_before_correction": True},
@@ -32,6 +50,15 @@ EXTRAS = {
 SHAPES = [(3, 7), (), (0,)]
 
 each_optimizer = pytest.mark.parametrize("name", OPTIONS)
+
+
+@pytest.fixture
+def torch():
+    """With this default, PyTorch keeps the scalars in an optimizer's state in float64 too."""
+    torch = pytest.importorskip("torch")
+    torch.set_default_dtype(torch.float64)
+    yield torch
+    torch.set_default_dtype(torch.float32)
 
 
 def combinations(options):
@@ -69,23 +96,24 @@ def train(optimizer, params, steps=range(6), seed=0):
 
 
 def trained(name, options, library=nnlite, dtype=np.float64, seed=0):
-    params = weights(library, dtype)
+    params = weights(library, dtype)[: 2 if name == "Adafactor" else 3]  # PyTorch's divides by 0.
     return train(getattr(library.optim, name)(params, **options), params, seed=seed)
 
 
 def test_the_table_holds_every_optimizer_and_every_option():
     found = {
-        name: set(member(weights()).defaults)
+        name: set(member(weights()).defaults) - HINTS
         for name, member in vars(optim).items()
-        if isinstance(member, type) and optim.Optimizer in member.__mro__[1:]
+        if isinstance(member, type)
+        and optim.Optimizer in member.__mro__[1:]
+        and name not in SPECIAL
     }
     found["AdamW"].remove("decoupled_weight_decay")
     assert found == {name: {*OPTIONS[name], *EXTRAS.get(name, {})} for name in OPTIONS}
 
 
 @each_optimizer
-def test_every_combination_of_options_matches_pytorch(name):
-    torch = pytest.importorskip("torch")
+def test_every_combination_of_options_matches_pytorch(name, torch):
     for options, seed in itertools.product(combinations(OPTIONS[name]), range(DEPTH)):
         if is_valid(options):
             own, theirs = (trained(name, options, lib, seed=seed) for lib in (nnlite, torch))
@@ -96,7 +124,7 @@ def test_every_combination_of_options_matches_pytorch(name):
                     trained(name, options, library)
 
 
-@each_optimizer
+@pytest.mark.parametrize("name", WITH_KERNELS)
 def test_every_combination_of_options_is_the_same_on_the_kernels(name):
     for options in filter(is_valid, combinations(OPTIONS[name] | EXTRAS.get(name, {}))):
         with kernels(True):
@@ -157,9 +185,9 @@ def test_momentum_starts_from_an_undamped_gradient(dampening):
 
 
 @each_optimizer
-def test_groups_and_changes_in_mid_run_match_pytorch(name):
+def test_groups_and_changes_in_mid_run_match_pytorch(name, torch):
     def run(library):
-        a, b, c = params = weights(library)
+        a, b, c = params = [*weights(library)[:2], weights(library)[0]]
         groups = [{"params": [a], "lr": 0.2, "weight_decay": 0, "note": "kept"}, {"params": c}]
         optimizer = getattr(library.optim, name)(groups, **busy(name))
         train(optimizer, [a], range(2))
@@ -168,7 +196,7 @@ def test_groups_and_changes_in_mid_run_match_pytorch(name):
         assert optimizer.param_groups[0]["note"] == "kept"
         return train(optimizer, params, range(2, 8))
 
-    np.testing.assert_allclose(run(nnlite), run(pytest.importorskip("torch")), 1e-12)
+    np.testing.assert_allclose(run(nnlite), run(torch), 1e-12)
 
 
 @each_optimizer
@@ -205,11 +233,10 @@ def test_a_run_resumed_from_its_saved_state_is_the_same_bit_for_bit(name, stop, 
 
 
 @each_optimizer
-def test_the_state_has_pytorchs_names_and_values(name):
-    torch = pytest.importorskip("torch")
+def test_the_state_has_pytorchs_names_and_values(name, torch):
     states = []
     for library in nnlite, torch:
-        params = weights(library)
+        params = weights(library)[:2]
         optimizer = getattr(library.optim, name)(params, **busy(name))
         train(optimizer, params)
         states.append(optimizer.state_dict()["state"][1])
@@ -267,7 +294,7 @@ def test_numpy_float64_options_leave_float32_as_it_is(name, forced):
     with kernels(forced):
         expected = trained(name, busy(name), dtype=np.float32)
         np.testing.assert_array_equal(train(optimizer, params), expected, strict=True)
-    state = [x for x in optimizer.state[params[0]].values() if nnlite.is_tensor(x)]
+    state = [x for key, x in optimizer.state[params[0]].items() if key != "step"]
     assert {x.dtype for x in state} == {nnlite.float32}
 
 
@@ -285,7 +312,10 @@ def test_state_follows_a_parameter_to_other_memory_and_another_dtype(name):
 @each_optimizer
 def test_bad_options_and_parameters_are_refused_by_name(name):
     make = getattr(optim, name)
-    numbers = {key for key, x in OPTIONS[name].items() if type(x) is float} - {"dampening"}
+    numbers = {key for key, x in OPTIONS[name].items() if type(x) is float} - {
+        "dampening",
+        "beta2_decay",
+    }
     bad = [(key, x) for key in sorted(numbers) for x in (-0.1, math.nan, "0.1", None)]
     bad += [("rho", 1.5), ("betas", (0.9, 1.0)), ("betas", (-0.1, 0.9)), ("betas", 0.9)]
     for key, value in bad:
@@ -307,8 +337,8 @@ def test_bad_options_and_parameters_are_refused_by_name(name):
     ]:
         with pytest.raises(error, match=f"{name}: .*{text}"):
             make(params)
-    with pytest.raises(TypeError, match="capturable"):
-        make(weights(), capturable=True)
+    with pytest.raises(NotImplementedError, match="differentiable"):
+        make([{"params": weights(), "differentiable": True}])
 
 
 @pytest.mark.parametrize("forced", [False, True])
@@ -323,3 +353,114 @@ def test_one_step_of_sgd(start, gradient, copies, options, end, forced):
     with kernels(forced):
         optim.SGD([weight] * copies, **options).step()
     assert weight.item() == np.float32(end)
+
+
+@each_optimizer
+@pytest.mark.parametrize("to_pytorch", [True, False])
+def test_a_run_can_move_to_pytorch_and_from_it(name, to_pytorch, torch):
+    def convert(value, library):
+        if isinstance(value, dict):
+            return {key: convert(item, library) for key, item in value.items()}
+        return library.tensor(value.detach().numpy()) if hasattr(value, "numpy") else value
+
+    source, target = (nnlite, torch) if to_pytorch else (torch, nnlite)
+    params = weights(source)[:2]
+    first = getattr(source.optim, name)(params, **busy(name))
+    train(first, params, range(3))
+    copies = [convert(param, target).requires_grad_() for param in params]
+    second = getattr(target.optim, name)(copies)
+    second.load_state_dict(convert(first.state_dict(), target))
+    np.testing.assert_allclose(train(second, copies, range(3, 6)), trained(name, busy(name)), 1e-11)
+
+
+@each_optimizer
+def test_signature_and_groups_are_pytorchs(name, torch):
+    own, theirs = getattr(optim, name), getattr(torch.optim, name)
+    assert own(weights()).defaults.items() >= theirs(weights(torch)).defaults.items()
+    positional = [
+        [p.name for p in inspect.signature(kind).parameters.values() if p.kind < p.KEYWORD_ONLY]
+        for kind in (own, theirs)
+    ]
+    assert positional[0] == positional[1]
+
+
+@each_optimizer
+@pytest.mark.parametrize("size", [1e-3, 1, 300])
+def test_float16_steps_as_float32_does_and_resumes(name, size):
+    half, single = (
+        nnlite.ones(2, 3, dtype=d, requires_grad=True) for d in (nnlite.float16, nnlite.float32)
+    )
+    make, options = getattr(optim, name), {**busy(name), "lr": 0.01}
+    options.pop("eps", None)
+    first, second = make([half], **options), make([single], **options)
+    for step in range(8):
+        half.grad = nnlite.tensor(np.float16([[0, 1, -1], [3, step, 2 - step]]) * size)
+        single.grad = half.grad.float()
+        first.step()
+        second.step()
+        single.data = single.data.to(nnlite.float16).float()
+        assert half.dtype == np.float16 and half.isfinite().all() and half.float().equal(single)
+        state, first = first.state_dict(), make([half])
+        first.load_state_dict(state)
+
+
+def test_float16_adam_takes_its_first_step():
+    weight = nnlite.ones(3, dtype=nnlite.float16, requires_grad=True)
+    weight.grad = nnlite.tensor(np.float16([0, 0.001, 1]))
+    optim.Adam([weight], 0.01).step()
+    np.testing.assert_array_equal(weight.numpy(), np.float16([1, 0.99, 0.99]))
+
+
+@each_optimizer
+def test_small_parameters_that_are_stepped_as_one_give_the_same_bits(name):
+    def run():
+        params = [
+            nnlite.tensor(np.ones(shape, "f4", order="F"), requires_grad=True)
+            for shape in [(2, 3), (), (4,), (0,), (3, 2)]
+        ]
+        return train(getattr(optim, name)(params, **busy(name)), params, [1, 2, 4, 3, 5])
+
+    together = run()
+    with kernels(False):
+        np.testing.assert_array_equal(together, run())
+
+
+def test_adamw_stays_adamw_when_it_loads_an_adams_state():
+    weight = nnlite.tensor([10.0], requires_grad=True)
+    weight.grad, optimizer = nnlite.zeros(1), optim.AdamW([weight])
+    optimizer.load_state_dict(optim.Adam([weight], 0.1, weight_decay=0.5).state_dict())
+    optimizer.step()
+    assert weight.item() == 9.5
+
+
+@pytest.mark.parametrize("one_by_one", [False, True])
+def test_the_work_on_groups_grows_as_their_number(one_by_one):
+    class Counted(nn.Parameter):
+        looks = 0
+
+        def __hash__(self):
+            Counted.looks += 1
+            return id(self)
+
+    def work(count):
+        groups = [{"params": [Counted(nnlite.ones(1))]} for _ in range(count)]
+        lines, Counted.looks = itertools.count(), 0
+
+        def count_line(*_):
+            next(lines)
+            return count_line
+
+        usual = sys.gettrace()
+        sys.settrace(count_line)
+        try:
+            optimizer = optim.Adam(groups[:1] if one_by_one else groups)
+            for group in groups[1:] if one_by_one else ():
+                optimizer.add_param_group(group)
+            optim.lr_scheduler.CosineAnnealingLR(optimizer, 5).step()
+            optimizer.step()
+            optimizer.load_state_dict(optimizer.state_dict())
+        finally:
+            sys.settrace(usual)
+        return np.array([next(lines), Counted.looks])
+
+    assert (work(300) <= 10.5 * work(30)).all()

@@ -11,10 +11,10 @@ from nnlite_kernels import Array
 def overlap(arrays: list[Array]) -> bool:
     """Whether the memory that one array spans reaches into another's."""
     owners = set()
-    for array in arrays:
-        owner = array
-        while type(base := owner.base) is np.ndarray:
-            owner = base
+    for owner in arrays:
+        base = owner.base
+        while base is not None and type(base) is np.ndarray:
+            owner, base = base, base.base
         if base is None or isinstance(base, ctypes.Array):  # Its own memory, or the pool's.
             owners.add(id(owner))
     if len(owners) == len(arrays):  # The usual case, which spares the cost of finding addresses.

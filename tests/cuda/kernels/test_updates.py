@@ -26,8 +26,8 @@ def check(optimizer, options, weights, gradients):
             for param, grad in zip(params, step, strict=True):
                 param.grad = None if grad is None else place(grad)
             stepper.step()
-        state = [x for param in params for x in stepper.state[param].values()]
-        return [*params, *filter(nnlite.is_tensor, state)]
+        state = [x for param in params for key, x in stepper.state[param].items() if key != "step"]
+        return [*params, *state]
 
     agree(run, floor=0.1)
 

@@ -57,7 +57,7 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any] = FLOAT32) -> Array:
     for size in sizes:
         if stack := _idle.get(size):
             try:
-                block = stack.pop().block
+                block: Any = stack.pop().block
                 break
             except IndexError:  # another thread was faster
                 pass

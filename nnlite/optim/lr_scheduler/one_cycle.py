@@ -2,9 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
+from nnlite.optim.groups import Group
+from nnlite.optim.lr_scheduler.base import LRScheduler
+from nnlite.optim.lr_scheduler.cycles import set_momentum, uses_beta1
+from nnlite.optim.lr_scheduler.saving import phases_between
 from nnlite.optim.optimizer import Optimizer
-from nnlite.optim.scheduler import LRScheduler
 
 
 class OneCycleLR(LRScheduler):
@@ -29,6 +33,7 @@ class OneCycleLR(LRScheduler):
         final_div_factor: float = 1e4,
         three_phase: bool = False,
         last_epoch: int = -1,
+        verbose: bool = False,
     ) -> None:
         self._attach(optimizer)
         total = (epochs or 0) * (steps_per_epoch or 0) if total_steps is None else total_steps
@@ -36,17 +41,16 @@ class OneCycleLR(LRScheduler):
         self._require(0 <= pct_start <= 1, "pct_start", pct_start, "0 to 1")
         known = anneal_strategy in ("cos", "linear")
         self._require(known, "anneal_strategy", anneal_strategy, "'cos' or 'linear'")
-        possible = not cycle_momentum or not {"momentum", "betas"}.isdisjoint(optimizer.defaults)
-        self._require(possible, "cycle_momentum", True, "False for an optimizer with no momentum")
-        self.total_steps, self.anneal_strategy = total, anneal_strategy
+        self.total_steps, self._anneal_func_type = total, anneal_strategy
         self.cycle_momentum = cycle_momentum
+        if cycle_momentum:
+            self.use_beta1 = uses_beta1(self)
 
-        # The schedule's corners: a count, and the group's entries for the rate and the momentum.
         peak = pct_start * total - 1
-        self._corners = [(0.0, "initial_lr", "max_momentum"), (peak, "max_lr", "base_momentum")]
+        corners = [(0.0, "initial_lr", "max_momentum"), (peak, "max_lr", "base_momentum")]
         if three_phase:
-            self._corners.append((2 * peak, "initial_lr", "max_momentum"))
-        self._corners.append((total - 1, "min_lr", "max_momentum"))
+            corners.append((2 * peak, "initial_lr", "max_momentum"))
+        self._schedule_phases = phases_between([*corners, (total - 1, "min_lr", "max_momentum")])
 
         rates = self._per_group("max_lr", max_lr)
         lows = self._per_group("base_momentum", base_momentum)
@@ -59,29 +63,38 @@ class OneCycleLR(LRScheduler):
                 group.update(initial_lr=first, max_lr=lr, min_lr=first / final_div_factor)
                 if cycle_momentum:
                     group.update(base_momentum=low, max_momentum=high)
-        super().__init__(optimizer, last_epoch)
+        super().__init__(optimizer, last_epoch, verbose)
 
-    def advance(self, count: int) -> None:
-        if self.last_epoch >= self.total_steps:
+    def _admit(self, group: Group) -> None:
+        momenta = ("base_momentum", "max_momentum") if self.cycle_momentum else ()
+        self._require_entries(group, "initial_lr", "max_lr", "min_lr", *momenta)
+
+    def _move(self, count: int) -> None:
+        self._check_count(self.last_epoch + 1)
+        super()._move(min(count, self.total_steps - self.last_epoch))  # A batch may straddle it.
+
+    def _go_to(self, epoch: Any) -> None:
+        self._check_count(epoch)
+        super()._go_to(epoch)
+
+    def _check_count(self, t: float) -> None:
+        if t > self.total_steps:
             raise ValueError(
                 f"OneCycleLR: got a step past its end, expected at most {self.total_steps}"
             )
-        # A batch of samples may straddle the end.
-        super().advance(min(count, self.total_steps - self.last_epoch))
 
     def get_lr(self) -> list[float]:
-        t, corners = self.last_epoch, self._corners
-        i = next((i for i in range(1, len(corners)) if t <= corners[i][0]), len(corners) - 1)
-        (start, lr_from, momentum_from), (end, lr_to, momentum_to) = corners[i - 1 : i + 1]
+        t, phases = self.last_epoch, self._schedule_phases
+        i = next((i for i, phase in enumerate(phases) if t <= phase["end_step"]), len(phases) - 1)
+        start, end = phases[i - 1]["end_step"] if i else 0, phases[i]["end_step"]
         share = (t - start) / (end - start) if end != start else 1.0
-        left = (1 + math.cos(math.pi * share)) / 2 if self.anneal_strategy == "cos" else 1 - share
-        rates = []
-        for group in self.optimizer.param_groups:
-            rates.append(group[lr_to] + (group[lr_from] - group[lr_to]) * left)
-            if self.cycle_momentum:
-                momentum = group[momentum_to] + (group[momentum_from] - group[momentum_to]) * left
-                if "betas" in group:
-                    group["betas"] = (float(momentum), *group["betas"][1:])
-                else:
-                    group["momentum"] = float(momentum)
-        return rates
+        left = (1 + math.cos(math.pi * share)) / 2 if self._anneal_func_type == "cos" else 1 - share
+
+        def annealed(group: Group, what: str) -> float:
+            first, last = group[phases[i][f"start_{what}"]], group[phases[i][f"end_{what}"]]
+            return float(last + (first - last) * left)
+
+        if self.cycle_momentum:
+            for group in self.optimizer.param_groups:
+                set_momentum(group, annealed(group, "momentum"))
+        return [annealed(group, "lr") for group in self.optimizer.param_groups]
