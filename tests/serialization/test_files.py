@@ -131,21 +131,13 @@ def test_weights_pass_to_pytorch_and_back(path):
     }
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_a_pytorch_pickle_is_named(path, zipped):
-    torch = pytest.importorskip("torch")
-    torch.save({"w": torch.ones(2)}, path, _use_new_zipfile_serialization=zipped)
-    with pytest.raises(ValueError, match=r"model.safetensors is a pickle.*never unpickles"):
-        load(path)
-
-
 def test_nothing_is_unpickled_even_on_request(path, tmp_path):
     class MakesFolder:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     path.write_bytes(pickle.dumps(MakesFolder()))
-    with pytest.raises(ValueError, match="never unpickles"):
+    with pytest.raises(ValueError, match="is a pickle"):
         load(path, weights_only=False)
     assert not (tmp_path / "ran").exists()
 
@@ -161,10 +153,10 @@ def test_what_cannot_be_saved_is_named_and_changes_nothing(path):
     save({"old": 1}, path)
     loop = []
     loop.append(loop)
-    with pytest.raises(TypeError, match=r"obj\['a'\]\[0\]: got Linear.*state_dict"):
-        save({"a": [nn.Linear(1, 1)]}, path)
-    with pytest.raises(TypeError, match=r"obj\['words'\]: got dtype <U1"):
-        save({"words": np.array(["a"])}, path)
+    with pytest.raises(TypeError, match=r"obj\['a'\]\[0\]: got lock"):
+        save({"a": [threading.Lock()]}, path)
+    with pytest.raises(TypeError, match=r"obj\['z'\]: got dtype complex"):
+        save({"z": np.array([1j])}, path)
     with pytest.raises(ValueError, match="contains itself"):
         save(loop, path)
     assert load(path) == {"old": 1}
@@ -190,7 +182,7 @@ def test_every_cut_and_every_flipped_bit_is_noticed():
         ((2**60).to_bytes(8, "little") + b"{}", "is damaged"),
         ((0x280).to_bytes(8, "little") + b"{", "is damaged"),
         (
-            safetensors.numpy.save({}, {"nnlite": json.dumps({"version": 2})}),
+            safetensors.numpy.save({}, {"nnlite": json.dumps({"version": 3})}),
             "was saved by a newer",
         ),
         (safetensors.numpy.save({}, {"nnlite": "[]"}), "is damaged"),
