@@ -172,12 +172,12 @@ from nnlite.ops.shapes import (
 from nnlite.serialization import load, save
 
 if _typing.TYPE_CHECKING:
-    from nnlite import data, distributed, explain, testing, train, utils
+    from nnlite import data, distributed, explain, testing, train, utils, vision
 else:
 
     def __getattr__(name):
         """Load the larger subpackages on first use, to keep `import nnlite` quick."""
-        if name in ("data", "distributed", "explain", "testing", "train", "utils"):
+        if name in ("data", "distributed", "explain", "testing", "train", "utils", "vision"):
             return _importlib.import_module(f"nnlite.{name}")
         raise AttributeError(f"module 'nnlite' has no attribute {name!r}")
 
@@ -389,6 +389,7 @@ __all__ = [
     "unsqueeze",
     "utils",
     "var",
+    "vision",
     "vstack",
     "where",
     "zeros",

@@ -20,7 +20,10 @@ _listed: list[Any] = []
 _HEAP_TYPE = 1 << 9
 _RECORDS = ("argparse:Namespace", "types:SimpleNamespace")
 #: nnlite's packages whose classes and functions compute, and touch no file.
-_HARMLESS = ("nnlite.nn.", "nnlite.ops.", "nnlite.optim.", "nnlite.vision.models.")
+_HARMLESS = (
+    *("nnlite.nn.", "nnlite.ops.", "nnlite.optim.", "nnlite.vision.transforms."),
+    *(f"nnlite.vision.models.{family}." for family in ("alexnet", "resnet", "vgg")),
+)
 
 
 def add_safe_globals(safe_globals: Iterable[Any]) -> None:
