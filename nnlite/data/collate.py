@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
@@ -30,10 +31,14 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 
 def _stacked(batch: Sequence[Any]) -> Tensor:
-    arrays = [x.array if isinstance(x, Tensor) and not x.requires_grad else x for x in batch]
-    kinds = {(x.dtype, x.shape) if type(x) is np.ndarray else None for x in arrays}
-    if len(kinds) == 1 and None not in kinds:  # The usual case is one copy, with no op's checks.
-        return read("default_collate", np.array(arrays))
+    # The usual case is one copy. Anything unusual, or wrong, is left to `stack` and its checks.
+    with contextlib.suppress(AttributeError, ValueError):
+        is_tensors = isinstance(batch[0], Tensor)
+        arrays = [x.array for x in batch if not x.requires_grad] if is_tensors else batch
+        if len(arrays) == len(batch) and set(map(type, arrays)) == {np.ndarray}:
+            dtype = arrays[0].dtype
+            if [x.dtype for x in arrays].count(dtype) == len(batch):
+                return read("default_collate", np.array(arrays, dtype))
     if len(shapes := dict.fromkeys(np.shape(x) for x in batch)) > 1:
         raise ValueError(
             f"default_collate: got samples of shapes {list(shapes)[:3]}, expected one shape. "
@@ -129,7 +134,7 @@ def _by_field(batch: Sequence[Any], collate: Callable[[Any, Sequence[Any]], Any]
             f"collate: got {type(first).__name__}, expected tensors, arrays, numbers or strings, "
             "in dicts, tuples or lists"
         )
-    if len(sizes := {len(sample) for sample in batch}) > 1:
+    if len(sizes := set(map(len, batch))) > 1:
         raise ValueError(
             f"collate: got samples of {min(sizes)} and of {max(sizes)} items, expected one size. "
             "To pad lists of numbers, use collate_fn=PadCollate()"

@@ -1,4 +1,4 @@
-"""PyTorch's `torch.utils`: `data`, which is `nnlite.data`, and `tensorboard`."""
+"""PyTorch's `torch.utils`: `data`, which is `nnlite.data`, `model_zoo` and `tensorboard`."""
 
 import importlib
 import sys

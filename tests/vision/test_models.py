@@ -54,6 +54,7 @@ def test_weights_are_downloaded_once_into_pytorchs_folder(tmp_path, site, monkey
         assert tiny(**options)[0].weight.equal(state["0.weight"])
         served.unlink(missing_ok=True)
     assert os.listdir(tmp_path / "hub/checkpoints") == [served.name]
+    assert list(nnlite.utils.model_zoo.load_url(kinds.DEFAULT.url)) == list(state)
     assert not tiny()[0].weight.equal(state["0.weight"])
     with pytest.raises(ValueError, match="IMAGENET1K_V1"):
         tiny(weights=models.ResNet18_Weights.DEFAULT)

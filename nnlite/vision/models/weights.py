@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from nnlite import nn
-from nnlite.serialization import load
 from nnlite.vision import transforms
-from nnlite.vision.downloads import download
+from nnlite.vision.downloads import load_url
 
 _SITE = "https://download.pytorch.org/models/"
 
@@ -48,10 +45,7 @@ class WeightsEnum(enum.Enum):
 
     def get_state_dict(self, progress: bool = True, check_hash: bool = True) -> Any:
         """The weights, from the folder where PyTorch keeps them. A missing file is downloaded."""
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "torch")
-        home = Path(os.environ.get("TORCH_HOME") or cache).expanduser()
-        path = home / "hub" / "checkpoints" / self.url.rpartition("/")[2]
-        return load(download(self.url, path, f"sha256:{path.stem[-8:]}"), "cpu")
+        return load_url(self.url, map_location="cpu", check_hash=True)
 
 
 def published(
