@@ -94,8 +94,12 @@ def test_the_loader_uploads_the_data_once_and_the_order_once_an_epoch():
 def test_a_seed_gives_the_same_weights_and_shuffles():
     (on_cpu, host_batches), (on_gpu, batches) = run("cnn", "cpu"), run("cnn", "cuda")
     np.testing.assert_array_equal(weights(on_gpu), weights(on_cpu))
-    for _ in range(2):
-        assert [x.tolist() for x, _ in batches] == [x.tolist() for x, _ in host_batches]
+
+    def two_epochs(loader):
+        nnlite.manual_seed(1)
+        return [x.tolist() for _ in range(2) for x, _ in loader]
+
+    assert two_epochs(batches) == two_epochs(host_batches)
 
 
 @pytest.mark.parametrize(("first", "then"), [("cpu", "cuda"), ("cuda", "cpu"), ("cuda", "cuda")])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from typing import Any
 
 import numpy as np
@@ -62,10 +63,14 @@ def resized(img: Tensor, size: list[int], mode: InterpolationMode, antialias: bo
     x = as_floats(img)
     for new in size:
         places, weights = _taps(x.shape[-2], new, mode is InterpolationMode.BICUBIC, antialias)
-        x = (x[..., places, :] * weights[..., None]).sum(-2).transpose(-1, -2)
+        whole = x.contiguous()
+        taps = zip(places.T, weights.T[..., None], strict=True)
+        x = functools.reduce(nnlite.add, (whole.index_select(-2, at) * w for at, w in taps))
+        x = x.transpose(-1, -2)
     return rounded_like(x, img)
 
 
+@functools.lru_cache(64)
 def _taps(old: int, new: int, cubic: bool, antialias: bool) -> tuple[Array, Array]:
     """For each new pixel, the old ones that it is made of and their weights."""
     stretch = max(old / new, 1) if antialias else 1
@@ -90,28 +95,27 @@ def warped(img: Tensor, matrix: Array, size: Any, mode: InterpolationMode, fill:
     """A (height, width) picture whose point (x, y, 1) shows `img` at `matrix` times that point."""
     if mode.value not in ("nearest", "bilinear"):
         raise ValueError(f"got {mode} for a tensor, expected nearest or bilinear")
-    down, across = np.indices(size) + 0.5
-    x, y, depth = np.tensordot(matrix, [across, down, np.ones(size)], 1)
+    down, across = np.arange(size[0])[:, None] + 0.5, np.arange(size[1]) + 0.5
+    x, y, depth = (a * across + (b * down + c) for a, b, c in matrix)
     x, y = (x / depth - 0.5).round(9), (y / depth - 0.5).round(9)
     height, width = img.shape[-2:]
+    source = as_floats(img).flatten(-2)
+    colour = np.reshape(0.0 if fill is None else fill, (-1, 1, 1) if np.size(fill) > 1 else ())
+
+    def read(row: Array, column: Array) -> tuple[Tensor, Array]:
+        """The pixels at those places, and which of them are outside the image."""
+        outside = (row < 0) | (row >= height) | (column < 0) | (column >= width)
+        places = np.where(outside, 0, row * width + column).astype(np.int64)
+        return source.index_select(-1, places.ravel()).unflatten(-1, size), outside
+
     if mode is InterpolationMode.NEAREST:
-        corners = [(np.rint(y), np.rint(x), 1.0)]
-    else:
-        corners = [
-            (row, column, (1 - abs(y - row)) * (1 - abs(x - column)))
-            for row in (np.floor(y), np.floor(y) + 1)
-            for column in (np.floor(x), np.floor(x) + 1)
-        ]
-    source = as_floats(img)
+        seen, outside = read(np.rint(y), np.rint(x))
+        return rounded_like(nnlite.where(outside, colour.astype(seen.dtype), seen), img)
     total: Any = 0
     covered: Any = 0
-    for row, column, weight in corners:
-        weight = weight * ((row >= 0) & (row < height) & (column >= 0) & (column < width))
-        seen = source[
-            ..., row.clip(0, height - 1).astype(int), column.clip(0, width - 1).astype(int)
-        ]
-        total, covered = total + seen.masked_fill(weight == 0, 0) * weight, covered + weight
-    if fill is not None:
-        colour = np.reshape(fill, (-1, 1, 1)) if np.size(fill) > 1 else np.reshape(fill, ())
-        total = total * covered + colour * (1 - covered)
-    return rounded_like(total, img)
+    for row in (np.floor(y), np.floor(y) + 1):
+        for column in (np.floor(x), np.floor(x) + 1):
+            seen, outside = read(row, column)
+            weight = (1 - abs(y - row)) * (1 - abs(x - column)) * ~outside
+            total, covered = total + seen.masked_fill(weight == 0, 0) * weight, covered + weight
+    return rounded_like(total if fill is None else total * covered + colour * (1 - covered), img)
