@@ -3,8 +3,8 @@
 import contextlib
 import errno
 import os
+import shutil
 import stat
-import sys
 from collections.abc import Iterator
 from typing import IO, TypeAlias
 
@@ -36,7 +36,7 @@ def recognise(content: bytes) -> str | None:
 def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
     """A binary file that replaces `path` only once all of it is on disk.
 
-    The bytes go to a hidden draft beside `path`. It has a fixed name, so the next write reuses
+    The bytes go to a hidden draft beside `path`. It has a fixed name, so the next write clears
     what a killed one left, and a lock, so two writers take turns.
     """
     try:
@@ -51,22 +51,53 @@ def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
 
 
+def copy_file(source: PathLike, target: PathLike) -> None:
+    """Replace `target` with a copy of `source`, atomically."""
+    with open(source, "rb") as original, atomic_write(target) as file:
+        shutil.copyfileobj(original, file)
+
+
+@contextlib.contextmanager
+def locked(path: PathLike, busy: str | None = None) -> Iterator[None]:
+    """Hold the lock that the file `path` stands for. A process that dies lets go of it.
+
+    If another holds it, wait; or with a `busy` message, raise that as a `BlockingIOError`.
+    """
+    import filelock
+
+    os.stat(os.path.dirname(path) or ".")  # filelock would make a missing folder.
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(filelock.FileLock(path, blocking=busy is None))
+        except filelock.Timeout:
+            raise BlockingIOError(busy) from None
+        except OSError as error:  # Some network file systems have no locks.
+            if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # Whoever waits on this file notices that it went.
+                os.unlink(path)
+
+
 def _replace(target: str) -> Iterator[IO[bytes]]:
     folder, name = os.path.split(target)
     draft = os.path.join(folder, f".{name}.partial")
     replacing = os.path.exists(target)
     if replacing and not os.access(target, os.W_OK):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-    with _open_alone(draft) as file:
+    with locked(os.path.join(folder, f".{name}.lock")):
         try:
-            if replacing:
-                with contextlib.suppress(OSError):  # Not every file system has permissions.
-                    os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-            if sys.platform == "win32":
-                file.close()  # Windows renames no open file.
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(draft)
+            with open(draft, "xb") as file:
+                if replacing:
+                    with contextlib.suppress(OSError):  # Not every file system has permissions.
+                        os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
             os.replace(draft, target)
         except BaseException:
             with contextlib.suppress(OSError):
@@ -78,21 +109,3 @@ def _replace(target: str) -> Iterator[IO[bytes]]:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-def _open_alone(path: str) -> IO[bytes]:
-    """`path`, emptied and locked against other writers until it is closed."""
-    if sys.platform == "win32":
-        return open(path, "wb")
-    import fcntl
-
-    while True:
-        file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666), "wb")
-        with contextlib.suppress(OSError):  # Some network file systems have no locks.
-            fcntl.flock(file, fcntl.LOCK_EX)
-        # The writer before us may have renamed this very file while we waited.
-        with contextlib.suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
-                file.truncate()
-                return file
-        file.close()

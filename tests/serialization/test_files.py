@@ -206,7 +206,7 @@ def test_kills_leave_the_old_file_and_no_growing_litter(path):
     for _ in range(2):
         assert subprocess.run([sys.executable, "-c", dies, path]).returncode == -signal.SIGKILL
         assert load(path) == {"old": 1}
-        assert len(os.listdir(path.parent)) == 2
+        assert len(os.listdir(path.parent)) == 3  # With the draft and its lock.
     save({"new": 2}, path)
     assert load(path) == {"new": 2}
     assert os.listdir(path.parent) == [path.name]
