@@ -58,17 +58,23 @@ class CellError(ValueError):
         return cls(cell, f"got {got}, expected {expected}")
 
 
-def split_rows(lines: Iterable[str], delimiter: str, first: int, strict: bool) -> Iterator[Row]:
-    """The rows, blank ones too. `first` is the first line's number; " " means any white space."""
-    if delimiter == " ":
-        lines = (line.replace("\t", " ").strip(PADDING) + "\n" for line in lines)
-    else:
-        lines = (line.rstrip(" \n") + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    line = first
-    for cells in reader:
-        yield Row(line, first + reader.line_num - 1, [cell.strip(PADDING) for cell in cells])
-        line = first + reader.line_num
+def split_rows(lines: Iterable[tuple[int, str]], delimiter: str, strict: bool) -> Iterator[Row]:
+    """The rows of numbered lines, blank ones too. A delimiter of " " means any white space."""
+    numbers: list[int] = []
+
+    def texts() -> Iterator[str]:
+        for number, line in lines:
+            numbers.append(number)
+            spaced = delimiter == " "
+            yield (line.replace("\t", " ").strip(PADDING) if spaced else line.rstrip(" ")) + "\n"
+
+    try:
+        for cells in csv.reader(texts(), delimiter=delimiter, skipinitialspace=True, strict=strict):
+            yield Row(numbers[0], numbers[-1], [cell.strip(PADDING) for cell in cells])
+            numbers.clear()
+    except csv.Error as error:
+        fault = f"got a quote that does not close its cell ({error})"
+        raise CellError(Cell(numbers[0], None, ""), fault) from None
 
 
 def parse_number(cell: str, decimal: str | None) -> float:
@@ -115,6 +121,12 @@ def is_number(cell: str) -> bool:
 def is_missing(cell: str) -> bool:
     """Whether the cell is what programs write where they have no number."""
     return cell.lower() in _MISSING or bool(re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", cell))
+
+
+def as_text(text: str) -> str:
+    """After an apostrophe, a spreadsheet shows a cell instead of running it as a formula."""
+    start = unicodedata.normalize("NFKC", text).lstrip()
+    return "'" + text if start.startswith(tuple("=+-@'")) else text
 
 
 def folded(text: str) -> str:

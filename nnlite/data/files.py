@@ -10,7 +10,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator
-from typing import IO, cast
+from typing import IO, TypeAlias, cast
 
 from nnlite.core.files import PathLike, recognise
 
@@ -18,6 +18,8 @@ from nnlite.core.files import PathLike, recognise
 MAX_BYTES = 4 * 2**30
 LONGEST_LINE = 2**24
 BLOCK = 2**20
+#: A line's number, from 1, and its text.
+Line: TypeAlias = tuple[int, str]
 
 _BYTE_ORDER_MARKS = {
     (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
@@ -108,6 +110,27 @@ class TextFile:
                     f"{self.path} is not {name} text, expected {self._expected}. "
                     "If it is text, pass encoding=NAME"
                 ) from error
+
+
+def numbered_lines(text: IO[str], blank: str, first: int = 1) -> Iterator[Line]:
+    """The lines from number `first` on, without their ends.
+
+    A run of lines that hold nothing but `blank` characters comes as one empty line, so that
+    millions of them take no longer than their bytes.
+    """
+    gaps, number = re.compile(f"(\n[{re.escape(blank)}\n]*\n)"), 1
+    while block := text.read(BLOCK // 16) + text.readline():
+        if number + (count := block.count("\n")) < first:
+            number += count
+            continue
+        *_, block = block.split("\n", max(first - number, 0))
+        number = max(number, first)
+        *parts, rest = gaps.split(block)
+        for filled, gap in zip(parts[::2], parts[1::2], strict=True):
+            yield from enumerate([*filled.split("\n"), ""], number)
+            number += filled.count("\n") + gap.count("\n")
+        yield from enumerate(rest.removesuffix("\n").split("\n") if rest else (), number)
+        number += rest.count("\n")
 
 
 def _unicode_encoding(head: bytes) -> str:

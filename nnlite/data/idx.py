@@ -40,8 +40,10 @@ def read_idx(path: PathLike, *, max_bytes: int = MAX_BYTES) -> Array:
             raise ValueError(f"{path} is cut short: it ends inside its IDX header")
         dtype, shape = np.dtype(_DTYPES[magic[2]]), tuple(np.frombuffer(sizes, ">u4").tolist())
         claimed, start = math.prod(shape) * dtype.itemsize, file.tell()
-        held = measure(file, min(claimed, max_bytes))
-        check_size(f"{path} unpacks to", held, max_bytes)
+        # Past the limit, one block tells a large file from a small one with a damaged header.
+        held = measure(file, claimed if claimed <= max_bytes else min(BLOCK, max_bytes))
+        if held > min(BLOCK, max_bytes):
+            check_size(f"{path} unpacks to", claimed, max_bytes)
         if held != claimed:
             raise ValueError(
                 f"{path}: its header gives shape {shape}, which is {claimed:,} bytes, "

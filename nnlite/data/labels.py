@@ -13,6 +13,7 @@ import numpy as np
 from nnlite.core.device import Array
 from nnlite.core.dtypes import DType
 from nnlite.data.cells import Cell, CellError, decimal_mark, folded, is_missing, parse_number
+from nnlite.data.precision import blurred_by_float32
 
 Task: TypeAlias = Literal["classify", "regress"]
 
@@ -31,7 +32,7 @@ class LabelColumn:
         self._first_lines, self._place = lines[first], place
 
     def read(
-        self, task: Task | None, decimal: str | None, trust_points: bool, dtype: DType
+        self, task: Task | None, decimal: str | None, trust_points: bool, dtype: DType | None
     ) -> tuple[Array, list[str] | None]:
         """The labels as numbers; or as places in a list of classes, and that list."""
         if self._distinct[0] == "":
@@ -41,7 +42,7 @@ class LabelColumn:
         numbers = np.fromiter(
             (parse_number(text, decimal or ".") for text in self._distinct), float
         )
-        numeric = np.abs(numbers) <= np.finfo(dtype).max
+        numeric = np.abs(numbers) <= np.finfo(dtype or np.float32).max
         if not numeric.all():
             self._check_mixture(numeric, task)
         elif task == "regress" or not any(map(_CODE.fullmatch, self._distinct)):
@@ -49,7 +50,11 @@ class LabelColumn:
                 values, codes = np.unique(numbers, return_inverse=True)
                 return codes[self._codes], list(map(number_name, values))
             whole = task is None and np.all((numbers % 1 == 0) & (np.abs(numbers) < 2**53))
-            return numbers.astype(np.int64 if whole else dtype)[self._codes], None
+            labels = numbers[self._codes]
+            if whole or dtype is not None:
+                return labels.astype(np.int64 if whole else dtype), None
+            blurred = blurred_by_float32(labels[:, None]).any()
+            return labels if blurred else labels.astype(np.float32), None
         names = [unicodedata.normalize("NFC", text) for text in self._distinct]
         places = {name: place for place, name in enumerate(sorted(set(names)))}
         self._warn_of_twins(names)

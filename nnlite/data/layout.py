@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import csv
 import itertools
 import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from nnlite.data.cells import (
     PADDING,
+    CellError,
     Row,
     folded,
     has_mark,
@@ -21,7 +21,7 @@ from nnlite.data.cells import (
     parse_number,
     split_rows,
 )
-from nnlite.data.files import TextFile
+from nnlite.data.files import Line, TextFile, numbered_lines
 
 _DELIMITERS = "\t;,| "
 _log = logging.getLogger("nnlite.data")
@@ -52,8 +52,8 @@ def find_layout(
 ) -> Layout:
     """Find what the caller left open. `names` are columns that the caller expects to be there."""
     with source.open() as text:
-        lines, first = _sample(text, skip_rows)
-    splits = {mark: _rows(lines, mark, first) for mark in delimiter or _DELIMITERS}
+        lines = _sample(text, PADDING + (delimiter or _DELIMITERS), skip_rows)
+    splits = {mark: _rows(lines, mark) for mark in delimiter or _DELIMITERS}
     chosen = min(splits, key=lambda mark: _misfit(splits[mark]))
     table = _Head(source, splits[chosen], chosen)
     names_row = table.find_header({folded(name) for name in names}, header)
@@ -70,25 +70,23 @@ def find_layout(
     return Layout(chosen, start, width, [i for i in range(width) if used[i] or cells[i]], cells)
 
 
-def _sample(text: Iterable[str], skip_rows: int) -> tuple[list[str], int]:
-    """Enough lines to judge by, and the first one's number."""
-    lines: list[str] = []
-    first, filled, size = skip_rows + 1, 0, 0
-    for line in itertools.islice(text, skip_rows, None):
-        if not lines and not line.strip(PADDING):
-            first += 1
-            continue
-        lines.append(line)
-        filled, size = filled + bool(line.strip(PADDING)), size + len(line)
+def _sample(text: IO[str], blank: str, skip_rows: int) -> list[Line]:
+    """Enough lines to judge by."""
+    lines: list[Line] = []
+    filled = size = 0
+    for number, line in numbered_lines(text, blank, skip_rows + 1):
+        is_filled = bool(line.strip(blank))
+        lines.append((number, line if is_filled else ""))
+        filled, size = filled + is_filled, size + is_filled * len(line) + 1
         if filled >= 300 or size > (2**16 if filled >= 20 else 2**21):
             break
-    return lines, first
+    return lines
 
 
-def _rows(lines: list[str], delimiter: str, first: int) -> list[Row]:
+def _rows(lines: list[Line], delimiter: str) -> list[Row]:
     rows: list[Row] = []
-    with contextlib.suppress(csv.Error):  # With the wrong delimiter, a line is one overlong cell.
-        rows.extend(row for row in split_rows(lines, delimiter, first, strict=False) if row.filled)
+    with contextlib.suppress(CellError):  # With the wrong delimiter, a line is one overlong cell.
+        rows.extend(row for row in split_rows(lines, delimiter, strict=False) if row.filled)
     return rows
 
 
@@ -117,7 +115,8 @@ class _Head:
         usual = [i for i, row in enumerate(rows) if len(row.cells) == self.length and numbers[i]]
         self.width = max(rows[i].filled for i in usual)
         counts = Counter(column for i in usual for column in numbers[i])
-        self.numeric = {column for column, n in counts.items() if 2 * n > max(counts.values())}
+        most = max(counts.values())
+        self.numeric = {column for column, n in counts.items() if 2 * n > most}
         start = next(i for i, row in enumerate(rows) if self._is_sample(row, numbers[i]))
         self.above, self.body = rows[:start], rows[start:]
 
@@ -176,8 +175,9 @@ class _Head:
 
     def _text_columns(self, rows: list[Row]) -> Iterator[tuple[int, set[str]]]:
         """Each column that does not hold numbers, with its distinct cells."""
+        fitting = list(filter(self._fits, rows))
         for i in sorted(set(range(self.width)) - self.numeric):
-            yield i, {row.cells[i] for row in rows if self._fits(row)} - {""}
+            yield i, {row.cells[i] for row in fitting} - {""}
 
     def _check_no_header(self, header: bool | None) -> None:
         """Raise if the first sample, or the title above it, may well be a header."""

@@ -6,7 +6,6 @@ the same values, and can say where a fault is.
 
 from __future__ import annotations
 
-import csv
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -17,12 +16,12 @@ import numpy as np
 from nnlite.core.device import Array
 from nnlite.core.dtypes import DType
 from nnlite.data.cells import PADDING, Cell, CellError, Row, decimal_mark, parse_number, split_rows
-from nnlite.data.files import BLOCK
+from nnlite.data.files import BLOCK, Line, numbered_lines
 from nnlite.data.layout import Layout
 
 
 class Block(NamedTuple):
-    """Each row's features, line number and label."""
+    """Each row's features in float64, its line number and its label."""
 
     values: Array
     lines: list[int]
@@ -53,22 +52,15 @@ class RowParser:
         self._stray_quote = re.compile(f'"(?<={inside}"){inside}')
 
     def blocks(self, text: IO[str]) -> Iterator[Block]:
-        first = self.layout.start
-        for _ in range(first - 1):
-            text.readline()
-        while lines := text.readlines(BLOCK):
-            last = first + len(lines) - 1
-            with np.errstate(over="ignore"):
-                if (block := self._at_once(lines, first)) is None:
-                    # A quoted cell may run on past the block's last line.
-                    rows, last = self._split(
-                        itertools.chain(lines, iter(text.readline, "")), first, last
-                    )
-                    block = self._cell_by_cell(rows)
+        numbered = numbered_lines(text, PADDING + self.layout.delimiter, self.layout.start)
+        while lines := _some(numbered):
+            if (block := self._at_once(lines)) is None:
+                # A quoted cell may run on past the block's last line.
+                rows = self._split(itertools.chain(lines, numbered), lines[-1][0])
+                block = self._cell_by_cell(rows)
             if block.lines:
-                self._last_line = lines[block.lines[-1] - first]
+                self._last_line = next(x for n, x in reversed(lines) if n == block.lines[-1])
                 yield block
-            first = last + 1
 
     def check_no_totals(self, values: Array, line: int) -> None:
         """Once all is read: a spreadsheet's last row of sums would pass for a sample."""
@@ -81,10 +73,10 @@ class RowParser:
                     f"got a row of sums, marked {word[0]!r}, expected a sample. Delete it",
                 )
 
-    def _at_once(self, lines: list[str], first: int) -> Block | None:
+    def _at_once(self, lines: list[Line]) -> Block | None:
         delimiter, swap = self.layout.delimiter, self.decimal == ","
-        trimmed = [line.rstrip(PADDING + delimiter) for line in lines]
-        numbers = [number for number, line in enumerate(trimmed, first) if line]
+        trimmed = [line.rstrip(PADDING + delimiter) for _, line in lines]
+        numbers = [number for (number, _), line in zip(lines, trimmed, strict=True) if line]
         kept = [_swap_marks(line) if swap else line for line in trimmed if line]
         if not kept or kept[-1].count('"') % 2 or self._stray_quote.search("\n".join(trimmed)):
             return None
@@ -115,8 +107,8 @@ class RowParser:
             return None
         if grid.shape != (len(kept), self.layout.width) or grid[:, self._margins].any():
             return None
-        values = grid[:, self.features].astype(self.dtype)
-        if not np.isfinite(values).all() or '"' in "".join(labels):
+        values = grid[:, self.features]
+        if not self._fit(values).all() or '"' in "".join(labels):
             return None
         if self.decimal is None and (values % 1).any():
             self.decimal = "."
@@ -124,22 +116,24 @@ class RowParser:
             labels = [_swap_marks(cell) for cell in labels]
         return Block(values, numbers, [cell.strip(PADDING) for cell in labels])
 
-    def _split(self, lines: Iterator[str], first: int, last: int) -> tuple[list[Row], int]:
-        """The rows that start on these lines, and the line on which the last one ends."""
+    def _fit(self, values: Array) -> Array:
+        with np.errstate(over="ignore"):
+            fit: Array = np.isfinite(values.astype(self.dtype, copy=False))
+        return fit
+
+    def _split(self, lines: Iterator[Line], last: int) -> list[Row]:
+        """The rows that start on lines up to number `last`."""
         rows: list[Row] = []
-        reached = first - 1
         try:
-            for row in split_rows(lines, self.layout.delimiter, first, strict=True):
+            for row in split_rows(lines, self.layout.delimiter, strict=True):
                 if row.filled:
                     rows.append(row)
-                if (reached := row.last) >= last:
+                if row.last >= last:
                     break
-        except csv.Error as error:
+        except CellError:
             self._cell_by_cell(rows)  # An earlier fault comes first.
-            raise CellError(
-                Cell(reached + 1, None, ""), f"got a quote that does not close its cell ({error})"
-            ) from None
-        return rows, reached
+            raise
+        return rows
 
     def _cell_by_cell(self, rows: list[Row]) -> Block:
         width = self.layout.width
@@ -147,10 +141,10 @@ class RowParser:
         if self.decimal is None:
             cells = (Cell(row.line, i, row.cells[i]) for row in fitting for i in self.features)
             self.decimal = decimal_mark(cells, self.layout.trusts_points)
-        values = np.empty((len(fitting), len(self.features)), self.dtype)
+        values = np.empty((len(fitting), len(self.features)))
         for target, row in zip(values, fitting, strict=True):
             target[:] = [parse_number(row.cells[i], self.decimal or ".") for i in self.features]
-        for at, feature in np.argwhere(~np.isfinite(values))[:1]:
+        for at, feature in np.argwhere(~self._fit(values))[:1]:
             raise self._bad_number(fitting[at], self.features[feature])
         for row in fitting:
             for i in self._margins:
@@ -176,6 +170,16 @@ class RowParser:
         name = self.layout.names[i] if self.layout.names else ""
         column = name or self.layout.columns.index(i)
         return CellError.got(cell, f"a number. To leave the column out, pass ignore={column!r}")
+
+
+def _some(numbered: Iterator[Line]) -> list[Line]:
+    """The next lines, about a block of them."""
+    lines, size = [], 0
+    for line in numbered:
+        lines.append(line)
+        if (size := size + len(line[1]) + 1) >= BLOCK:
+            break
+    return lines
 
 
 def _swap_marks(text: str) -> str:

@@ -16,6 +16,7 @@ from nnlite.data.cells import Cell, CellError, folded
 from nnlite.data.files import MAX_BYTES, TextFile, check_size
 from nnlite.data.labels import LabelColumn, Task
 from nnlite.data.layout import find_layout
+from nnlite.data.precision import Rounding, blurred_by_float32
 from nnlite.data.rows import RowParser
 from nnlite.data.samplers import require_count
 
@@ -45,7 +46,7 @@ def read_table(
     ignore: Column | Iterable[Column] = (),
     columns: Sequence[Column] | None = None,
     task: Task | None = None,
-    dtype: dtypes.DType = dtypes.float32,
+    dtype: dtypes.DType | None = None,
     header: bool | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -56,6 +57,7 @@ def read_table(
     """Read a table of numbers, with at most one column of labels, which may be text.
 
     The features are `columns`, in that order, or else all but `label` and those to `ignore`.
+    By default numbers are float32, or float64 if float32 would blur a column's differences.
     The options from `header` on are needed only when an error says that the file leaves one open.
     """
     ignored = [ignore] if isinstance(ignore, str | int | np.integer) else list(ignore)
@@ -114,8 +116,7 @@ class TableFile:
         target = None if label is None else self._find(label)
         left_out = {target, *map(self._find, ignore)}
         if columns is not None:
-            taken: set[int] = set()
-            features = [self._find(column, taken) for column in columns]
+            features = self._find_in_turn(columns)
         else:
             features = list(self.layout.columns)
             if self.layout.names and not self.name(features[0]) and features[0] not in left_out:
@@ -127,20 +128,29 @@ class TableFile:
             raise ValueError(f"{self.path}: no column is left for the features")
         return features, target
 
-    def _find(self, column: Column, taken: set[int] | None = None) -> int:
-        """With `taken`, columns that share a name are found one after the other."""
-        cells, position = self.layout.columns, _position(column)
+    def _named(self, column: Column) -> list[int]:
+        """The cells of that name: in that very spelling, if there are any."""
         found = self._places.get(folded(column), []) if isinstance(column, str) else []
-        found = [i for i in found if self.name(i) == column] or found
-        if taken is not None and (free := [i for i in found if i not in taken]):
-            taken.add(free[0])
-            return free[0]
+        return [i for i in found if self.name(i) == column] or found
+
+    def _find_in_turn(self, columns: Sequence[Column]) -> list[int]:
+        """Columns that share a name are found one after the other."""
+        namesakes = {column: iter(self._named(column)) for column in set(columns)}
+        cells, taken = [], set()
+        for column in columns:
+            cell = next((i for i in namesakes[column] if i not in taken), None)
+            taken.add(cell)
+            cells.append(self._find(column, again=True) if cell is None else cell)
+        return cells
+
+    def _find(self, column: Column, again: bool = False) -> int:
+        cells, position, found = self.layout.columns, _position(column), self._named(column)
         if len(found) > 1:
             raise ValueError(
                 f"{self.path}, line {self.layout.start - 1}: columns {found[0] + 1} and "
                 f"{found[1] + 1} are both named {column!r}. Give a position, counted from 0"
             )
-        if found and taken is None:
+        if found and not again:
             return found[0]
         if position is not None and -len(cells) <= position < len(cells):
             return cells[position]
@@ -162,39 +172,64 @@ class TableFile:
         features: list[int],
         label: int | None,
         task: Task | None = None,
-        dtype: dtypes.DType = dtypes.float32,
+        dtype: dtypes.DType | None = None,
         can_ignore: bool = False,
     ) -> Table:
         if task not in (None, "classify", "regress"):
             raise ValueError(f"read_table: got task={task!r}, expected 'classify' or 'regress'")
-        if (dtype := np.dtype(dtype)).kind != "f":
+        if dtype is not None and (dtype := np.dtype(dtype)).kind != "f":
             raise TypeError(f"read_table: got dtype {dtype}, expected a float dtype")
-        source, count = self._source, 0
-        most = min(source.lines, source.characters // (self.layout.width + len(features) - 1) + 1)
-        needed = most * (len(features) * dtype.itemsize + (label is not None) * 8)
-        check_size(f"{self.path}: its arrays need", needed, source.max_bytes)
-        values, lines = np.empty((most, len(features)), dtype), np.empty(most, np.int64)
-        texts = np.empty(0 if label is None else most, np.dtypes.StringDType())
-        parser = RowParser(self.layout, features, label, dtype, self._decimal, can_ignore)
+        parser = RowParser(
+            self.layout, features, label, dtype or dtypes.float32, self._decimal, can_ignore
+        )
         try:
-            with source.open() as text:
-                for block in parser.blocks(text):
-                    rows = slice(count, count := count + len(block.lines))
-                    values[rows], lines[rows], texts[rows] = block
-            if count == 0:
-                raise ValueError(f"{self.path} has a header, but no rows of numbers")
-            parser.check_no_totals(values[:count], lines[count - 1])
+            rounding = Rounding(len(features)) if dtype is None else None
+            values, lines, texts = self._rows(parser, parser.dtype, rounding)
+            if rounding is not None and rounding.may_blur():
+                values = self._wide_enough(self._rows(parser, dtypes.float64)[0], features)
             labels = classes = None
             if label is not None:
-                column = LabelColumn(texts[:count], lines[:count], label)
-                labels, classes = column.read(
+                labels, classes = LabelColumn(texts, lines, label).read(
                     task, parser.decimal, self.layout.trusts_points, dtype
                 )
         except CellError as error:
             cell, fault = error.args
             raise ValueError(f"{self._where(cell)}: {fault}") from None
         names = [self.name(i) for i in features] if self.layout.names else None
-        return Table(values[:count], labels, names, classes)
+        return Table(values, labels, names, classes)
+
+    def _rows(
+        self, parser: RowParser, dtype: dtypes.DType, rounding: Rounding | None = None
+    ) -> tuple[Array, Array, Array]:
+        """Each row's features, line number and label."""
+        source, count, width = self._source, 0, len(parser.features)
+        labelled = parser.label is not None
+        most = min(source.lines, source.characters // (self.layout.width + width - 1) + 1)
+        needed = most * (width * np.dtype(dtype).itemsize + labelled * 8)
+        check_size(f"{self.path}: its arrays need", needed, source.max_bytes)
+        values, lines = np.empty((most, width), dtype), np.empty(most, np.int64)
+        texts: list[Array] = [np.empty(0, np.dtypes.StringDType())]
+        with source.open() as text:
+            for block in parser.blocks(text):
+                rows = slice(count, count := count + len(block.lines))
+                values[rows], lines[rows] = block.values, block.lines
+                texts.append(np.array(block.labels, texts[0].dtype))
+                if rounding is not None:
+                    rounding.add(block.values)
+        if count == 0:
+            raise ValueError(f"{self.path} has a header, but no rows of numbers")
+        parser.check_no_totals(values[:count], lines[count - 1])
+        return values[:count], lines[:count], np.concatenate(texts)
+
+    def _wide_enough(self, values: Array, features: list[int]) -> Array:
+        if not (blurred := blurred_by_float32(values)).any():
+            return values.astype(np.float32)
+        column = features[blurred.argmax()] + 1
+        _log.warning(
+            "%s: read as float64, since float32 would blur column %d. Centre it, and then convert",
+            *(self.path, column),
+        )
+        return values
 
     def _where(self, cell: Cell) -> str:
         if cell.place is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from nnlite.core.device import Array
 from nnlite.core.files import PathLike
 from nnlite.core.random import Generator, next_stream
 from nnlite.data.cells import is_number, parse_number
-from nnlite.data.files import MAX_BYTES, TextFile, check_size
+from nnlite.data.files import MAX_BYTES, TextFile, check_size, numbered_lines
 
 _Line = tuple[int, list[str]]
 
@@ -90,10 +90,10 @@ def _read(source: TextFile, wanted: set[str] | None) -> tuple[dict[str, int], Ar
     return rows, vectors[: len(rows)]
 
 
-def _split(text: Iterable[str]) -> Iterator[_Line]:
-    for number, line in enumerate(text, 1):
+def _split(text: IO[str]) -> Iterator[_Line]:
+    for number, line in numbered_lines(text, " \t"):
         # Not `split()`: a no-break space, for one, can be a word.
-        if pieces := list(filter(None, line.rstrip("\n").replace("\t", " ").split(" "))):
+        if pieces := list(filter(None, line.replace("\t", " ").split(" "))):
             yield number, pieces
 
 
