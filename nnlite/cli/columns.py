@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnlite.core.dtypes import DType, float64
 from nnlite.data.labels import Task
 from nnlite.data.tables import Table, TableFile
 
@@ -22,7 +23,7 @@ class Columns(NamedTuple):
     label: int
 
 
-def read_first(path: str, args: Namespace) -> tuple[Table, Columns]:
+def read_first(path: str, args: Namespace, dtype: DType) -> tuple[Table, Columns]:
     """The training table, with its columns chosen by --label and --ignore."""
     given = args.ignore or []
     file = _open(path, [args.label or "", *given, *",".join(given).split(",")], args)
@@ -35,13 +36,14 @@ def read_first(path: str, args: Namespace) -> tuple[Table, Columns]:
     place = {cell: position for position, cell in enumerate(cells)}
     names = [file.name(cell) if file.layout.names else None for cell in cells]
     chosen = Columns(names, [place[cell] for cell in features], place[label])
-    return file.read(features, label, args.task, can_ignore=True), chosen
+    return file.read(features, label, args.task, dtype, can_ignore=True), chosen
 
 
 def read_matching(
     path: str,
     trained: Columns | None,
     args: Namespace,
+    dtype: DType,
     labelled: bool,
     task: Task | None = None,
     classes: list[str] | None = None,
@@ -51,7 +53,7 @@ def read_matching(
         if labelled:
             raise ValueError(f"--test {path} is a table, expected arrays, as in the training data")
         file = _open(path, [], args)
-        return file.read(*file.choose(None, [], None))
+        return file.read(*file.choose(None, [], None), dtype=dtype)
     wanted = [*trained.features, *([trained.label] if labelled else [])]
     names = [name for i in wanted if (name := trained.names[i]) is not None]
     file = _open(path, names, args)
@@ -68,7 +70,8 @@ def read_matching(
         if not labelled and trained.label in place:
             _check_left_out(file, place[trained.label], classes)
         found = [place[i] for i in wanted]
-    return file.read(found[:-1], found[-1], task) if labelled else file.read(found, None)
+    features, label = (found[:-1], found[-1]) if labelled else (found, None)
+    return file.read(features, label, task, dtype)
 
 
 def _by_position(file: TableFile, trained: Columns, wanted: list[int]) -> dict[int, int]:
@@ -90,7 +93,7 @@ def _by_position(file: TableFile, trained: Columns, wanted: list[int]) -> dict[i
 def _check_left_out(file: TableFile, cell: int, classes: list[str] | None) -> None:
     """If this table has its label elsewhere, every input would be taken for its neighbour."""
     try:
-        distinct = len(np.unique(file.read([cell], None).features)) if classes else 0
+        distinct = len(np.unique(file.read([cell], None, dtype=float64).features)) if classes else 0
     except ValueError:  # Names, or blanks for labels that are not known.
         distinct = 0
     if classes and distinct > 2 * len(classes):

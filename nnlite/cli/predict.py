@@ -2,8 +2,8 @@
 
 import csv
 import io
+import math
 import sys
-import unicodedata
 from argparse import Namespace
 from pathlib import Path
 
@@ -19,17 +19,18 @@ from nnlite.cli.samples import read_inputs
 from nnlite.cli.train import TEST_BATCH
 from nnlite.core.files import atomic_write
 from nnlite.data import DataLoader
-from nnlite.data.cells import is_number
+from nnlite.data.cells import as_text, is_number
 from nnlite.train import Trainer
-from nnlite.train.callbacks.checkpoints import LAST
+from nnlite.train.callbacks.run_folder import LAST
 
 
 def run(args: Namespace) -> None:
     if args.out is not None and args.out.is_file() and not args.overwrite:
         raise ValueError(f"{args.out} exists. Pass --overwrite or another --out")
-    preparation, model = _load(args.folder)
+    preparation, model = _load(runs.finished(args.folder))
     model.to(choose_device(args.device))
-    stored = read_inputs(args.data, preparation.columns, preparation.classes, args)
+    dtype = np.dtype(preparation.table_dtype)
+    stored = read_inputs(args.data, preparation.columns, preparation.classes, args, dtype)
     inputs = preparation.inputs(args.data, stored)
     outputs = Trainer(model).predict(DataLoader(inputs, TEST_BATCH))
     if not (finite := np.isfinite(outputs.numpy()).all(1)).all():
@@ -67,18 +68,16 @@ def _as_csv(preparation: Preparation, outputs: Tensor) -> str:
         text, lineterminator="\n", quoting=csv.QUOTE_ALL if risky else csv.QUOTE_MINIMAL
     )
     if classes:
-        names, (chances, chosen) = list(map(_as_text, classes)), outputs.softmax(1).max(1)
+        names = [x if is_number(x) or x.startswith("'") else as_text(x) for x in classes]
+        chances, chosen = outputs.softmax(1).max(1)
         writer.writerow(["prediction", "probability"])
         pairs = zip(chosen.tolist(), chances.tolist(), strict=True)
         writer.writerows((names[i], f"{chance:.4f}") for i, chance in pairs)
     else:
         values = outputs.double() * preparation.target_scale + preparation.target_mean
         writer.writerow(["prediction"])
-        writer.writerows([f"{value:.9g}"] for (value,) in values.tolist())
+        # Of a target such as a time, the first digits are all offset.
+        offset = abs(preparation.target_mean) / preparation.target_scale
+        digits = min(9 + int(math.log10(max(offset, 1))), 17)
+        writer.writerows([f"{value:.{digits}g}"] for (value,) in values.tolist())
     return text.getvalue()
-
-
-def _as_text(label: str) -> str:
-    """After an apostrophe, a spreadsheet shows a label instead of running it as a formula."""
-    start = unicodedata.normalize("NFKC", label).lstrip()
-    return "'" + label if start.startswith(tuple("=+-@")) and not is_number(label) else label

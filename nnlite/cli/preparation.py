@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,10 @@ from nnlite.cli.samples import Samples
 from nnlite.core.device import Array
 from nnlite.data.labels import number_name
 
-VERSION = 1
+VERSION = 2
 _FEW_CLASSES = 20
+#: The square of a target's scale must fit in float64.
+_LARGEST = 1e150
 
 
 @dataclasses.dataclass
@@ -35,10 +38,14 @@ class Preparation:
     target_mean: float
     target_scale: float
     columns: Columns | None
+    #: What tables are read as. A model from version 1 has only ever seen them in float32.
+    table_dtype: str = "float32"
     version: int = VERSION
 
     @classmethod
-    def fit(cls, train: Samples, classes: list[str] | None, model: str | None) -> Preparation:
+    def fit(
+        cls, train: Samples, classes: list[str] | None, model: str | None, table_dtype: str
+    ) -> Preparation:
         """Take the scales from the training samples alone."""
         x, stored = train.inputs, list(train.inputs.shape[1:])
         channels_last = len(stored) == 3 and stored[2] <= 4 < stored[0]
@@ -71,6 +78,7 @@ class Preparation:
             target_mean,
             target_scale,
             train.columns,
+            table_dtype,
         )
 
     def new_model(self) -> nn.Module:
@@ -87,11 +95,12 @@ class Preparation:
         if self.scale == [255] and x.dtype.kind == "f" and 0 < x.max() <= 1:
             raise ValueError(f"{source}: got pixels up to 1, expected 0 to 255 as in training")
         grouped = _grouped(x.reshape(len(x), *expected), self.channels_last)
-        exact = np.result_type(x.dtype, np.float32)
-        mean, scale = (np.array(values, exact)[:, None] for values in (self.mean, self.scale))
-        result: Array = np.subtract(grouped, mean, dtype=exact, order="C")
-        result /= scale
-        return result.astype(np.float32, copy=False).reshape(len(x), *self.shape)
+        mean, scale = (np.array(values)[:, None] for values in (self.mean, self.scale))
+        result = np.empty(grouped.shape, np.float32)
+        with np.errstate(over="ignore"):  # The model's output tells of a sample that far out.
+            for block, scaled in zip(_blocks(grouped), _blocks(result), strict=True):
+                scaled[:] = (block - mean) / scale
+        return result.reshape(len(x), *self.shape)
 
     def targets(self, samples: Samples) -> Array:
         if self.classes is None:
@@ -156,11 +165,22 @@ def _grouped(x: Array, channels_last: bool) -> Array:
     return x.reshape(len(x), x.shape[1], -1)
 
 
+def _blocks(samples: Array) -> list[Array]:
+    """Views small enough to work on in float64."""
+    return np.array_split(samples, 1 + samples.size // 2**20)
+
+
 def _moments(grouped: Array) -> tuple[list[float], list[float]]:
     """Each group's mean and deviation. A group that never varies gets a deviation of 1."""
-    mean = grouped.mean((0, 2), np.float64)
-    blocks = np.array_split(grouped, 1 + grouped.size // 2**20)  # No float64 copy of the whole.
-    squares = np.sum([np.square(block - mean[:, None]).sum((0, 2)) for block in blocks], 0)
-    varies = grouped.min((0, 2)) != grouped.max((0, 2))
-    deviation = np.sqrt(squares * len(mean) / grouped.size)
-    return mean.tolist(), np.where(varies, deviation, 1).tolist()
+    low, high = (x.astype(np.float64) for x in (grouped.min((0, 2)), grouped.max((0, 2))))
+    if max(-low.min(), high.max()) > _LARGEST:
+        raise ValueError(f"got a value beyond ±{_LARGEST:g} among the samples, expected less")
+    # Sums of values from 0 to 1 neither overflow nor lose the digits below a large offset.
+    span, count = np.where(high > low, high - low, 1), grouped.size / len(low)
+
+    def shares() -> Iterator[Array]:
+        return ((block - low[:, None]) / span[:, None] for block in _blocks(grouped))
+
+    mean = np.sum([x.sum((0, 2)) for x in shares()], 0) / count
+    variance = np.sum([np.square(x - mean[:, None]).sum((0, 2)) for x in shares()], 0) / count
+    return (low + mean * span).tolist(), np.where(high > low, span * np.sqrt(variance), 1).tolist()

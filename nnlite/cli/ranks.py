@@ -1,13 +1,12 @@
 """`--distributed`: the same run on every process that `mpiexec` starts."""
 
 from argparse import Namespace
+from collections.abc import Mapping
 from typing import Any
 
 from nnlite.cli.messages import flag
 from nnlite.distributed import DataParallel, ParameterServer, get_rank, get_world_size
 from nnlite.distributed.world import world
-from nnlite.train import read_checkpoint
-from nnlite.train.callbacks.checkpoints import LAST
 
 BATCHES_PER_PUSH, WARM_UP = 5, 20
 
@@ -20,8 +19,20 @@ def leads(args: Namespace) -> bool:
     return args.distributed is None or get_rank() == 0
 
 
-def make_team(args: Namespace) -> tuple[DataParallel | ParameterServer | None, int]:
-    """The Trainer's `distributed`, and the number of batches in one update."""
+def from_leader(args: Namespace, value: Any) -> Any:
+    """Rank 0's plain value, since only that one reads the run's folder."""
+    if args.distributed is None:
+        return value
+    return world().gather_plain("the start of the command", value)[0]
+
+
+def make_team(
+    args: Namespace, saved: Mapping[str, Any]
+) -> tuple[DataParallel | ParameterServer | None, int]:
+    """The Trainer's `distributed`, and the number of batches in one update.
+
+    `saved` holds the settings of the run that is resumed.
+    """
     if args.distributed is None:
         return None, 1
     if args.distributed == "async":
@@ -29,11 +40,7 @@ def make_team(args: Namespace) -> tuple[DataParallel | ParameterServer | None, i
         warm_up = WARM_UP if args.warm_up is None else args.warm_up
         return ParameterServer(count, args.max_age, warm_up), count
     # A resumed run keeps the size of its updates, and so its schedule, on any number of ranks.
-    saved = None
-    if get_rank() == 0 and args.resume and (args.out / LAST).exists():
-        settings = read_checkpoint(args.out / LAST)["user_data"].get("settings", {})
-        saved = settings.get("batches_per_update")
-    count = world().gather_plain("the start of the command", saved)[0] or get_world_size()
+    count = saved.get("batches_per_update") or get_world_size()
     return DataParallel(count), count
 
 

@@ -1,25 +1,29 @@
-"""A run's folder: a new one, one to resume, or one to replace on request."""
+"""A run's folder: a new one, one to resume, or one to replace on request.
+
+A run that replaces another trains in a subfolder. Once it has a model, one rename marks it as the
+finished one, and its files are copied up. The next command completes a copy that was cut short.
+"""
 
 import contextlib
 import itertools
 import json
 import os
-import sys
+import shutil
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from nnlite.cli.messages import flag
-from nnlite.core.files import atomic_write
+from nnlite.core.files import atomic_write, copy_file, locked
 from nnlite.train import read_checkpoint
-from nnlite.train.callbacks.checkpoints import BEST, LAST
-from nnlite.train.callbacks.csv_logs import FILES
+from nnlite.train.callbacks.run_folder import BEST, FILES, LAST, lock_folder
 
 MODEL, PREPARATION, SUMMARY = "model.safetensors", "preparation.json", "summary.json"
 CURVES, CONFUSION = "curves.png", "confusion.png"
 _RESULTS = (SUMMARY, MODEL, PREPARATION, BEST)
-_ALL = (*_RESULTS, CURVES, CONFUSION, *FILES, "run.json", LAST)
+_ALL = (*_RESULTS, CURVES, CONFUSION, *FILES)
+_REPLACEMENT, _FINISHED = "replacement-", ".finished"
 
 
 def check_folder(args: Namespace) -> None:
@@ -30,7 +34,7 @@ def check_folder(args: Namespace) -> None:
         return
     if args.out.exists() and not args.out.is_dir():
         raise ValueError(f"--out {args.out} is a file, expected a folder")
-    if args.overwrite or (args.resume and (args.out / LAST).exists()):
+    if args.overwrite or (args.resume and _resumable(args.out)):
         return
     if found := [
         name for name in (_RESULTS if args.resume else _ALL) if (args.out / name).exists()
@@ -41,16 +45,81 @@ def check_folder(args: Namespace) -> None:
         )
 
 
+def finished(folder: Path) -> Path:
+    """Where the files of the folder's finished run are."""
+    return folder / _FINISHED if (folder / _FINISHED).exists() else folder
+
+
+def find_resumed(args: Namespace, settings: Mapping[str, Any]) -> tuple[Path | None, Any]:
+    """The folder that --resume goes on in, and the run's `user_data`.
+
+    Of a run and its unfinished replacements, that is the newest with these settings.
+    """
+    found: list[tuple[Path | None, Any]] = []
+    for folder in _resumable(args.out) if args.resume else ():
+        saved = read_checkpoint(finished(folder) / LAST)["user_data"]
+        if not {"data", "settings"} <= saved.keys():
+            raise ValueError(
+                f"cannot resume {folder}: it was trained by another program than nnlite train"
+            )
+        found.append((folder, {name: saved.get(name) for name in ("settings", "table_dtype")}))
+        if all(saved["settings"].get(name) == x for name, x in settings.items()):
+            return found[-1]
+    return found[0] if found else (None, None)
+
+
+def _replacements(out: Path) -> dict[int, Path]:
+    found = {path.name.removeprefix(_REPLACEMENT): path for path in out.glob(f"{_REPLACEMENT}*/")}
+    return {int(number): path for number, path in found.items() if number.isdecimal()}
+
+
+def _resumable(out: Path) -> list[Path]:
+    if (out / _FINISHED).exists():
+        return [out]
+    newest_first = [path for _, path in sorted(_replacements(out).items(), reverse=True)]
+    return [folder for folder in (*newest_first, out) if (folder / LAST).exists()]
+
+
 @contextlib.contextmanager
-def claimed(args: Namespace) -> Iterator[Path]:
-    """The run's folder, which no other run can take until the block ends."""
-    folder: Path = args.out or _new_folder()
-    folder.mkdir(parents=True, exist_ok=True)
-    with _locked(folder):
+def claimed(args: Namespace, resumed: Path | None) -> Iterator[Path]:
+    """The folder to train in. No other run can take --out until the block ends."""
+    out = args.out or _new_folder()
+    out.mkdir(parents=True, exist_ok=True)
+    with locked(out / ".command.lock", busy=f"{out} is in use by another run"):
+        with lock_folder(out):
+            _copy_up(out)
         check_folder(args)
-        for name in _ALL if args.overwrite else ():
-            (folder / name).unlink(missing_ok=True)
-        yield folder
+        args.out, folder = out, resumed or out
+        if args.overwrite and any((out / name).exists() for name in _ALL):
+            folder = out / f"{_REPLACEMENT}{max(_replacements(out), default=0) + 1}"
+        if folder == out:
+            yield out
+            return
+        with lock_folder(out):
+            try:
+                yield folder
+            except BaseException:
+                if not (folder / LAST).exists():
+                    shutil.rmtree(folder, ignore_errors=True)
+                raise
+            folder.rename(out / _FINISHED)
+            _copy_up(out)
+
+
+def _copy_up(out: Path) -> None:
+    """Put a finished replacement in the place of the run before it. It is safe to do again."""
+    if not (new := out / _FINISHED).exists():
+        return
+    for name in _ALL:
+        if not (new / name).exists():
+            (out / name).unlink(missing_ok=True)
+    for path in new.glob("[!.]*"):
+        if path.is_file():
+            copy_file(path, out / path.name)
+    for folder in _replacements(out).values():
+        shutil.rmtree(folder)
+    shutil.rmtree(spent := out / f"{_FINISHED}.spent", ignore_errors=True)
+    shutil.rmtree(new.rename(spent))
 
 
 def _new_folder() -> Path:
@@ -63,31 +132,12 @@ def _new_folder() -> Path:
     return folder
 
 
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    with contextlib.ExitStack() as held:
-        if sys.platform != "win32":
-            import fcntl
-
-            descriptor = os.open(folder, os.O_RDONLY)
-            held.callback(os.close, descriptor)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise ValueError(f"{folder} is in use by another nnlite train") from None
-            except OSError:  # Some network file systems have no locks.
-                pass
-        yield
-
-
 def resumed_step(folder: Path, identity: Mapping[str, Any], epochs: int) -> int:
     """The step that the folder's run has reached, if it is the run that `identity` describes."""
     if not (folder / LAST).exists():
         return 0
     checkpoint = read_checkpoint(folder / LAST)
     saved, refusal = checkpoint["user_data"], f"cannot resume {folder}: it was trained"
-    if not identity.keys() <= saved.keys():
-        raise ValueError(f"{refusal} by another program than nnlite train")
     if saved["data"] != identity["data"]:
         raise ValueError(f"{refusal} on other data, columns or test samples")
     for name, value in identity["settings"].items():

@@ -13,6 +13,7 @@ from nnlite.cli import columns
 from nnlite.cli.columns import Columns
 from nnlite.cli.messages import flag
 from nnlite.core.device import Array
+from nnlite.core.dtypes import DType
 from nnlite.core.files import recognise
 from nnlite.data import idx, named
 from nnlite.data.files import open_bytes
@@ -42,28 +43,32 @@ class Samples(NamedTuple):
         return self._replace(inputs=self.inputs[rows], labels=self.labels[rows])
 
 
-def read_train_and_test(args: Namespace) -> tuple[Samples, Samples | None]:
-    """The samples in DATA, and those to test on if DATA or --test has any."""
+def read_train_and_test(args: Namespace, dtype: DType) -> tuple[Samples, Samples | None]:
+    """The samples in DATA, and those to test on if DATA or --test has any. Tables get `dtype`."""
     source = args.data or named.SAMPLE
     kind = _kind(source) if args.data else "named"
     if kind == "table":
-        table, layout = columns.read_first(source, args)
+        table, layout = columns.read_first(source, args, dtype)
         assert table.labels is not None
         train, test = Samples(source, table.features, table.labels, table.classes, layout), None
     else:
         _refuse_table_options(source, kind, args, "label", "ignore")
         train, test = _read_arrays(source, kind, args)
-    return train, test if args.test is None else _read_test(args.test, train, args)
+    return train, test if args.test is None else _read_test(args.test, train, args, dtype)
 
 
 def read_inputs(
-    source: str, trained_on: Columns | None, classes: list[str] | None, args: Namespace
+    source: str,
+    trained_on: Columns | None,
+    classes: list[str] | None,
+    args: Namespace,
+    dtype: DType,
 ) -> Array:
     """The inputs to predict for: of a set that has two parts, the test part."""
     kind = _kind(source)
     if kind == "table":
         return columns.read_matching(
-            source, trained_on, args, labelled=False, classes=classes
+            source, trained_on, args, dtype, labelled=False, classes=classes
         ).features
     _refuse_table_options(source, kind, args)
     if kind == "named":
@@ -123,12 +128,12 @@ def _read_arrays(source: str, kind: str, args: Namespace) -> tuple[Samples, Samp
     return _labelled(source, *sets[:2]), _labelled(f"{source} (test)", *sets[2:])
 
 
-def _read_test(source: str, train: Samples, args: Namespace) -> Samples:
+def _read_test(source: str, train: Samples, args: Namespace, dtype: DType) -> Samples:
     if (kind := _kind(source)) != "table":
         first, second = _read_arrays(source, kind, args)
         return second or first
     task: Task | None = "classify" if train.classes else args.task
-    table = columns.read_matching(source, train.columns, args, labelled=True, task=task)
+    table = columns.read_matching(source, train.columns, args, dtype, labelled=True, task=task)
     assert table.labels is not None
     return Samples(source, table.features, table.labels, table.classes)
 

@@ -41,16 +41,21 @@ def run(args: Namespace) -> None:
         if getattr(args, option) and importlib.util.find_spec(package) is None:
             raise ImportError(f"{flag(option)} needs {package}: pip install {package}")
     device = choose_device(args.device)
-    preparation, sets, fingerprint = _prepare(args)
+    asked = {name: getattr(args, name) for name in _SETTINGS}
+    resumed, saved = runs.find_resumed(args, asked) if leads else (None, None)
+    saved = ranks.from_leader(args, saved) or {"settings": {}, "table_dtype": "float64"}
+    table_dtype = saved["table_dtype"] or "float32"  # A run keeps to the numbers it began with.
+    preparation, sets, fingerprint = _prepare(args, table_dtype)
     batches: DataLoader[Any] = DataLoader(
         sets["train"], args.batch_size, shuffle=True, seed=args.seed, device=device
     )
     validation: DataLoader[Any] | None = None
     if args.validate:
         validation = DataLoader(sets["validation"], TEST_BATCH, device=device)
-    team, per_step = ranks.make_team(args)
+    team, per_step = ranks.make_team(args, saved["settings"])
     identity: dict[str, Any] = {
         "data": fingerprint,
+        "table_dtype": table_dtype,
         "settings": _settings(args, preparation, per_step),
     }
 
@@ -67,7 +72,7 @@ def run(args: Namespace) -> None:
         callbacks.append(train.TensorBoard())
     loss = nn.CrossEntropyLoss() if preparation.classes else nn.MSELoss()
     metrics = [train.Accuracy() if preparation.classes else train.R2()]
-    with runs.claimed(args) if leads else contextlib.nullcontext(Path()) as folder:
+    with runs.claimed(args, resumed) if leads else contextlib.nullcontext(Path()) as folder:
         step = runs.resumed_step(folder, identity, args.epochs) if leads else 0
         trainer = train.Trainer(
             model,
@@ -104,6 +109,14 @@ def run(args: Namespace) -> None:
         results = _results(preparation, alone.evaluate(test), "test")
         if validation is not None:
             results = _results(preparation, alone.evaluate(validation), "val") | results
+        replacing = (args.out / runs.MODEL).exists() and (
+            folder != args.out or trainer.progress.step > step
+        )
+        if replacing and results["test_loss"] is None:
+            raise ValueError(
+                f"the new model's test loss is not finite, so {args.out / runs.MODEL} stays as it "
+                f"was. The new checkpoints are in {folder}"
+            )
         runs.write_json(folder / runs.PREPARATION, dataclasses.asdict(preparation))
         nnlite.save(model.state_dict(), folder / runs.MODEL)
         counts = {f"{name}_samples": len(samples) for name, samples in sets.items()}
@@ -121,7 +134,7 @@ def run(args: Namespace) -> None:
     for name, value in results.items():
         if not name.endswith("_loss") and value is not None:
             print(f"{name.replace('_', ' ')}: {value:{'.2%' if 'accuracy' in name else '.4g'}}")
-    print(printable(f"saved {folder / runs.MODEL}"))
+    print(printable(f"saved {args.out / runs.MODEL}"))
 
 
 def _settings(args: Namespace, preparation: Preparation, per_step: int) -> dict[str, Any]:
@@ -139,9 +152,11 @@ def _settings(args: Namespace, preparation: Preparation, per_step: int) -> dict[
     return settings
 
 
-def _prepare(args: Namespace) -> tuple[Preparation, dict[str, TensorDataset], str]:
+def _prepare(
+    args: Namespace, table_dtype: str
+) -> tuple[Preparation, dict[str, TensorDataset], str]:
     """The preparation, the sets by name, and a fingerprint of what they were made of."""
-    learn, test = read_train_and_test(args)
+    learn, test = read_train_and_test(args, np.dtype(table_dtype))
     classes = find_classes(learn, args.task)
     if test is None:
         learn, test = _hold_out(learn, 1 / 5)
@@ -151,7 +166,7 @@ def _prepare(args: Namespace) -> tuple[Preparation, dict[str, TensorDataset], st
     parts = {"train": learn, "test": test}
     if args.validate:
         parts["train"], parts["validation"] = _hold_out(learn, args.validate)
-    preparation, sets = Preparation.fit(parts["train"], classes, args.model), {}
+    preparation, sets = Preparation.fit(parts["train"], classes, args.model, table_dtype), {}
     for name, part in parts.items():
         targets = preparation.targets(part)
         sets[name] = TensorDataset(preparation.inputs(part.source, part.inputs), targets)

@@ -1,5 +1,6 @@
 """Synchronous data parallelism: every rank makes the same update, from everyone's batches."""
 
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -33,6 +34,11 @@ class DataParallel(Ranks):
     def _join(self, trainer: Trainer) -> None:
         super()._join(trainer)
         trainer._feed.read = deferred
+
+    @contextlib.contextmanager
+    def _failing(self) -> Iterator[None]:
+        with self._world.failing_together():
+            yield
 
     def _summary(self, loop: Loop, weights_changed: bool) -> Row:
         return loop.summary(self._world.gather_plain("the end of fit", weights_changed)[0])

@@ -19,6 +19,7 @@ from nnlite.data.samplers import require_count
 from nnlite.distributed.ledger import Ledger
 from nnlite.distributed.reports import Report
 from nnlite.distributed.team import Ranks, own_draws
+from nnlite.distributed.world import PATIENCE, SAVING_TIME
 from nnlite.ops.operands import read
 from nnlite.train.feed import Indexed, deferred, length_of
 from nnlite.train.loop import Loop
@@ -26,7 +27,7 @@ from nnlite.train.progress import Row
 from nnlite.train.tally import Tally
 from nnlite.train.trainer import Trainer
 
-_SERVER, _DISMISSAL = 0, np.array([-1.0])
+_SERVER, _DISMISSAL, _FAILURE = 0, np.array([-1.0]), np.array([-1.0])
 
 
 class _Job(NamedTuple):
@@ -68,6 +69,7 @@ class ParameterServer(Ranks):
         #: How many pushes went into an update, and how many were too old.
         self.applied = self.dropped = 0
         self._ledger = Ledger(0, None, ())
+        self._failed: list[int] = []
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -118,6 +120,17 @@ class ParameterServer(Ranks):
         for worker in self._idle:
             self._world.send(worker, _DISMISSAL)
         return None
+
+    @contextlib.contextmanager
+    def _failing(self) -> Iterator[None]:
+        """A worker tells the server, and waits to be dismissed once that has saved."""
+        if not self.leads:
+            self._world.send(_SERVER, _FAILURE)
+            with contextlib.suppress(TimeoutError):
+                self._world.receive(_SERVER, PATIENCE + SAVING_TIME)
+        yield
+        while self._failed:
+            self._world.send(self._failed.pop(), _DISMISSAL)
 
     def _summary(self, loop: Loop, weights_changed: bool) -> Row:
         trainer = loop.trainer
@@ -188,6 +201,9 @@ class ParameterServer(Ranks):
 
     def _receive(self, trainer: Trainer) -> tuple[_Job, _Push]:
         worker, vector = self._world.receive()
+        if np.array_equal(vector, _FAILURE):
+            self._failed.append(worker)
+            raise RuntimeError(f"rank {worker} has failed, so the server stops too")
         report = Report.unpacked(trainer, vector[:-1])
         if vector[-1]:
             trainer.stop(f"rank {worker} was told to stop")

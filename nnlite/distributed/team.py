@@ -12,6 +12,7 @@ from nnlite.distributed.averaging import copy_leader, require_same
 from nnlite.distributed.world import world
 from nnlite.train import checkpoint
 from nnlite.train.feed import length_of
+from nnlite.train.random_state import draws_undone
 from nnlite.train.team import Team
 from nnlite.train.trainer import Trainer
 
@@ -53,14 +54,9 @@ def own_draws(number: int) -> Iterator[None]:
     So each rank has its own dropout masks and augmentations, yet one saved state resumes them all.
     """
     low, high = next_key()
-    states = default_generator.get_state(), np.random.get_state(), random.getstate()
     seed = (high << 32 | low) + number
-    default_generator.manual_seed(seed)
-    np.random.seed([low, high, number])
-    random.seed(seed)
-    try:
+    with draws_undone():
+        default_generator.manual_seed(seed)
+        np.random.seed([low, high, number])
+        random.seed(seed)
         yield
-    finally:
-        default_generator.set_state(states[0])
-        np.random.set_state(states[1])
-        random.setstate(states[2])

@@ -6,6 +6,7 @@ import functools
 import io
 import itertools
 import json
+import math
 import os
 import struct
 import sys
@@ -22,7 +23,9 @@ from nnlite.distributed import resources
 
 #: Before each exchange, every rank announces its topic and its length.
 _HEADER = struct.Struct("!40sq")
-_LEAVING = "the end"
+_LEAVING, _FAILING = "the end", "an error"
+#: After an error, a rank waits this many seconds for the others to notice, and then for the save.
+PATIENCE, SAVING_TIME = 60.0, 600.0
 #: A wait spins for this many seconds, which covers the usual gap between two ranks' steps. Then it
 #: sleeps between looks, so as not to hold a core.
 _SPIN, _NAP = 2e-2, 5e-4
@@ -45,6 +48,7 @@ class World:
         self.rank: int = self._comm.Get_rank()
         self.size: int = self._comm.Get_size()
         self._failed = False
+        self._topics: Sequence[str] = ()
         if self.size > 1:
             sys.excepthook = self._report_and_abort
             atexit.register(self._leave)
@@ -59,7 +63,7 @@ class World:
         """Every rank's float64 or byte vector, which may differ in length."""
         topics, lengths = zip(*self._announce(topic, values.size), strict=True)
         if len(set(topics)) > 1:
-            self._failed = True
+            self._failed, self._topics = True, topics
             raise RuntimeError(_out_of_step(topics, self.rank))
         joined = np.empty(sum(lengths), values.dtype)
         self._comm.Allgatherv(values, [joined, list(lengths)])
@@ -96,10 +100,11 @@ class World:
         if not direct:
             array[...] = move(buffer, device_of(array))
 
-    def _announce(self, topic: str, length: int) -> list[tuple[str, int]]:
+    def _announce(self, topic: str, length: int, limit: float = math.inf) -> list[tuple[str, int]]:
         """What each rank is about to send, and how much of it."""
         mine, theirs = _HEADER.pack(topic.encode(), length), bytearray(self.size * _HEADER.size)
-        _wait(self._comm.Iallgather(mine, theirs).Test)
+        self._request = self._comm.Iallgather(mine, theirs)  # It keeps the buffers alive.
+        _wait(self._request.Test, limit=limit)
         return [(text.rstrip(b"\0").decode(), n) for text, n in _HEADER.iter_unpack(theirs)]
 
     # Between two ranks.
@@ -113,10 +118,10 @@ class World:
         for piece in _pieces(array):
             self._comm.Recv(piece, rank)
 
-    def receive(self, rank: int | None = None) -> tuple[int, Array]:
+    def receive(self, rank: int | None = None, limit: float = math.inf) -> tuple[int, Array]:
         """The next float64 vector from that rank, or from any, and who sent it."""
         status, source = self._mpi.Status(), self._mpi.ANY_SOURCE if rank is None else rank
-        _wait(lambda: self._comm.Iprobe(source, status=status), spin=0)
+        _wait(lambda: self._comm.Iprobe(source, status=status), spin=0, limit=limit)
         values = np.empty(status.Get_count(self._mpi.DOUBLE))
         self._comm.Recv(values, status.Get_source())
         return status.Get_source(), values
@@ -131,6 +136,17 @@ class World:
         except BaseException:
             self._failed = True
             raise
+
+    @contextlib.contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """Make the others' next exchange raise, and let all run this block before any one ends."""
+        topics, self._topics = self._topics, ()
+        with contextlib.suppress(TimeoutError):
+            topics = topics or [topic for topic, _ in self._announce(_FAILING, 0, PATIENCE)]
+        yield
+        if _FAILING in topics and _LEAVING not in topics:
+            with contextlib.suppress(TimeoutError):
+                self._announce("the save after an error", 0, SAVING_TIME)
 
     def _report_and_abort(
         self, kind: type[BaseException], error: BaseException, trace: Any
@@ -153,6 +169,8 @@ class World:
 
 
 def _out_of_step(topics: Sequence[str], rank: int) -> str:
+    if _FAILING in topics:
+        return f"rank {topics.index(_FAILING)} has failed, so rank {rank} stops too"
     if _LEAVING in topics:
         return f"rank {topics.index(_LEAVING)} has ended, but rank {rank} still expects it"
     other = next(other for other, topic in enumerate(topics) if topic != topics[0])
@@ -162,9 +180,11 @@ def _out_of_step(topics: Sequence[str], rank: int) -> str:
     )
 
 
-def _wait(is_done: Callable[[], bool], spin: float = _SPIN) -> None:
+def _wait(is_done: Callable[[], bool], spin: float = _SPIN, limit: float = math.inf) -> None:
     naps_from = time.perf_counter() + spin
     while not is_done():
+        if time.perf_counter() > naps_from + limit:
+            raise TimeoutError
         if time.perf_counter() > naps_from:
             time.sleep(_NAP)
         elif hasattr(os, "sched_yield"):

@@ -5,18 +5,24 @@ from __future__ import annotations
 import collections
 import contextlib
 import copy
+import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nnlite import serialization
 from nnlite.core.files import PathLike
+from nnlite.core.tensor import Tensor
 from nnlite.nn.module import Module
-from nnlite.serialization import load
+from nnlite.train import logs
+from nnlite.train.monitor import Record
 from nnlite.train.random_state import RandomState
 
 if TYPE_CHECKING:
     from nnlite.train.trainer import Trainer
 
-FORMAT, VERSION = "nnlite checkpoint", 1
+FORMAT, VERSION = "nnlite checkpoint", 2
+_HISTORIES = {"epochs": logs.EPOCHS, "validations": logs.VALIDATIONS}
 
 
 class CheckpointError(ValueError):
@@ -26,7 +32,7 @@ class CheckpointError(ValueError):
 def read_checkpoint(path: PathLike) -> dict[str, Any]:
     """A checkpoint's contents, on the CPU: "model", "user_data", "progress" and the rest."""
     try:
-        state = load(path, map_location="cpu")
+        state = serialization.load(path, map_location="cpu")
     except ValueError as error:
         raise CheckpointError(str(error)) from error
     if not isinstance(state, dict) or not isinstance(state.get("format"), str):
@@ -41,7 +47,50 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
             f"{path} was saved by a newer nnlite: it is a version {state['version']} checkpoint, "
             f"expected at most {VERSION}. Upgrade nnlite to read it"
         )
-    return state
+    try:
+        _unpack_histories(state["progress"], Path(path).parent)
+        return _from_version_1(state) if state["version"] == 1 else state
+    except KeyError as error:
+        raise CheckpointError(f"{path} is damaged: it has no entry {error}") from error
+
+
+def write_checkpoint(state: Mapping[str, Any], path: PathLike, rows: int | None) -> None:
+    """With `rows`, the histories hold only that many, and the logs beside `path` have the rest.
+
+    A run that saves each epoch would otherwise take a time that grows as the square of their
+    number. They are packed as text, which is several times as quick as a value at a time.
+    """
+    progress = dict(state["progress"])
+    for name in _HISTORIES:
+        start = 0 if rows is None else max(len(progress[name]) - rows, 0)
+        text = json.dumps(progress[name][start:], default=lambda x: x.tolist())
+        progress[name] = {"start": start, "rows": text}
+    serialization.save({**state, "progress": progress}, path)
+
+
+def _unpack_histories(progress: dict[str, Any], folder: Path) -> None:
+    for name, log in _HISTORIES.items():
+        if isinstance(packed := progress[name], dict):
+            progress[name] = json.loads(packed["rows"])
+            if packed["start"]:
+                with contextlib.suppress(OSError, ValueError):  # A run can do without them.
+                    progress[name][:0] = logs.read_log(folder / log)[: packed["start"]]
+
+
+def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    state["progress"]["owed"], state["monitor"]["others"] = [], []
+    for name, part in state.items():
+        if name.startswith("callback ") and part.keys() == {"weights"} and "RestoreBest" in name:
+            part |= {"record": part["weights"] and Record.of(state["monitor"]), "last": None}
+    return state | {"version": VERSION, "parameter_names": None, "settings": {}}
+
+
+def copy_weights(model: Module) -> dict[str, Any]:
+    """The model's `state_dict`, with tensors of its own on the CPU."""
+    return {
+        name: x.to("cpu", copy=True) if isinstance(x, Tensor) else copy.deepcopy(x)
+        for name, x in model.state_dict().items()
+    }
 
 
 def capture(trainer: Trainer) -> dict[str, Any]:
@@ -50,6 +99,7 @@ def capture(trainer: Trainer) -> dict[str, Any]:
         "format": FORMAT,
         "version": VERSION,
         "kinds": _kinds(trainer),
+        "parameter_names": _parameter_names(trainer),
         **{name: part.state_dict() for name, part in _parts(trainer).items()},
         "user_data": trainer.user_data,
     }
@@ -59,6 +109,8 @@ def restore(trainer: Trainer, state: Mapping[str, Any], path: PathLike) -> None:
     """Load every part. If one does not fit, those that were loaded before it are put back."""
     try:
         _check_same_kinds(trainer, state)
+        if trainer.optimizer is not None:
+            state = {**state, "optimizer": _in_own_order(trainer, state)}
         with contextlib.ExitStack() as undo:
             user_data = dict(state["user_data"])
             parts = _parts(trainer)
@@ -83,6 +135,7 @@ def _parts(trainer: Trainer) -> dict[str, Any]:
         "optimizer": trainer.optimizer,
         "other_parameters": _OtherParameters(trainer),
         "scheduler": trainer.scheduler,
+        "settings": trainer.settings,
         "random": RandomState(),
         "progress": trainer.progress,
         "running": trainer._running,
@@ -108,6 +161,49 @@ class _OtherParameters(Module):
             self.register_buffer(str(i), param.detach())
 
 
+def _parameter_names(trainer: Trainer) -> list[list[str]]:
+    """The optimizer's parameters, by group. Those outside the model are numbered."""
+    names: dict[Tensor, str] = {}
+    for name, param in sorted(trainer.model.named_parameters(remove_duplicate=False)):
+        names.setdefault(param, name)  # A tied weight has one name, whichever is declared first.
+    groups = [] if trainer.optimizer is None else trainer.optimizer.param_groups
+    others = (param for group in groups for param in group["params"] if param not in names)
+    names |= {param: f"#{i}" for i, param in enumerate(others)}
+    return [[names[param] for param in group["params"]] for group in groups]
+
+
+def _in_own_order(trainer: Trainer, state: Mapping[str, Any]) -> dict[str, Any]:
+    """The optimizer's state goes by position, and layers may since have changed places."""
+    own = _parameter_names(trainer)
+    saved = state["parameter_names"] or [
+        _order_before(names, list(trainer.model.state_dict()), list(state["model"]))
+        for names in own
+    ]
+    groups: list[dict[str, Any]] = []
+    if len(saved) != len(own) or len(saved) != len(state["optimizer"]["param_groups"]):
+        raise ValueError(f"its optimizer does not have {len(own)} groups, as this one does")
+    for group, theirs, ours in zip(state["optimizer"]["param_groups"], saved, own, strict=True):
+        if odd := sorted(set(theirs) ^ set(ours)):
+            raise ValueError(f"only one of the two optimizers has {odd[0]} in group {len(groups)}")
+        if len(theirs) == len(group["params"]):  # If not, the optimizer says so.
+            places = {name: place for place, name in enumerate(theirs)}
+            listed = group.keys() & {"params", "param_names"}
+            group = group | {key: [group[key][places[name]] for name in ours] for key in listed}
+        groups.append(group)
+    return {**state["optimizer"], "param_groups": groups}
+
+
+def _order_before(names: list[str], now: list[str], before: list[str]) -> list[str]:
+    """Version 1 has no names, but parameters that follow the model's order followed it then."""
+    chosen = set(names)
+    now, before = ([name for name in keys if name in chosen] for keys in (now, before))
+    if now == before:
+        return names
+    if names[: len(now)] != now:
+        raise ValueError("its layers are declared in another order. Declare them as they were")
+    return before + names[len(now) :]
+
+
 def _kinds(trainer: Trainer) -> dict[str, Any]:
     def kind(part: object) -> str | None:
         return None if part is None else type(part).__name__
@@ -122,7 +218,7 @@ def _kinds(trainer: Trainer) -> dict[str, Any]:
 def _check_same_kinds(trainer: Trainer, state: Mapping[str, Any]) -> None:
     """The model comes first: when it differs, so does much else, and it is the one to name."""
     saved, own = (
-        {name: x.shape for name, x in weights.items()}
+        {name: getattr(x, "shape", ()) for name, x in weights.items()}
         for weights in (state["model"], trainer.model.state_dict())
     )
     for name in saved | own:

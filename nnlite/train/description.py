@@ -7,20 +7,24 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from nnlite.train.settings import group_options
+
 if TYPE_CHECKING:
     from nnlite.train.trainer import Trainer
 
 
 def describe(trainer: Trainer) -> str:
+    """The settings in force, which after a resume are the checkpoint's."""
     params = list(trainer.model.parameters())
-    optimizer = trainer.optimizer
-    scheduler = trainer.scheduler
+    optimizer, scheduler = trainer.optimizer, trainer.scheduler
     assert optimizer is not None
+    groups = group_options(optimizer)
     settings = {
         "model": type(trainer.model).__name__,
         "parameters": sum(param.numel() for param in params),
         "trained_parameters": sum(param.numel() for param in params if param.requires_grad),
-        "optimizer": {"name": type(optimizer).__name__, **optimizer.defaults},
+        "optimizer": {"name": type(optimizer).__name__, **groups[0]},
+        **({"param_groups": groups} if len(groups) > 1 else {}),
         "scheduler": None if scheduler is None else type(scheduler).__name__,
         "accumulate": trainer.accumulate,
         **vars(trainer._clipping),

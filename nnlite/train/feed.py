@@ -111,6 +111,11 @@ class Feed:
             self._batches, self._progress.batch = None, 0
         return group, ended
 
+    def mark(self) -> Callable[[], None]:
+        """A function that returns to this place, for the next `attach` or checkpoint."""
+        batch = self._progress.batch
+        return partial(setattr, self._progress, "batch", batch)
+
     def _is_empty(self) -> bool:
         """A length is only a claim, and no batch may be lost to a wrong one."""
         assert self._batches is not None

@@ -1,7 +1,8 @@
 """The stop on a loss or a gradient that is infinite or NaN, before it reaches the weights."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,15 @@ def flagged() -> NonFiniteError | None:
     return None if found is None else NonFiniteError(found[0], _WATCHED[found[1]])
 
 
-def check_weights(step: int, params: Iterable[Tensor]) -> None:
+def is_finite(x: Tensor) -> bool:
+    return not x.is_floating_point() or bool(np.isfinite(x.array).all())
+
+
+def check_optimizer(step: int, params: Iterable[Tensor], state: Mapping[Tensor, Any]) -> None:
     """An update can overflow on a finite gradient, and must not replace a good checkpoint."""
-    if not all(np.isfinite(param.array).all() for param in params):
-        raise NonFiniteError(step, "updated weight")
+    for param in params:
+        if param.requires_grad and not is_finite(param):
+            raise NonFiniteError(step, "updated weight")
+        for name, x in state.get(param, {}).items():
+            if isinstance(x, Tensor) and not is_finite(x):
+                raise NonFiniteError(step, f"optimizer's {name}")

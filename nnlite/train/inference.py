@@ -22,17 +22,34 @@ if TYPE_CHECKING:
     from nnlite.train.trainer import Trainer
 
 
+def switches(model: Module) -> list[tuple[Module, bool]]:
+    """The calls of `train(mode)`, from the top down, that give each part the mode it has now."""
+    below = [
+        (child, child.training)
+        for parent in model.modules()
+        for child in parent.children()
+        if child.training != parent.training
+    ]
+    return [(model, model.training), *below]
+
+
+def start_training(model: Module) -> None:
+    """Call `train()`, which a layer may override. A part frozen by its `eval()` stays so."""
+    for module, mode in switches(model) if model.training else [(model, True)]:
+        module.train(mode)
+
+
 @contextlib.contextmanager
 def evaluating(model: Module) -> Iterator[None]:
     """Each module returns to its own mode afterwards, so a frozen part stays frozen."""
-    modes = [(module, module.training) for module in model.modules()]
+    back = switches(model)
     try:
         model.eval()
         with no_grad():
             yield
     finally:
-        for module, training in modes:
-            module.training = training
+        for module, mode in back:
+            module.train(mode)
 
 
 def evaluate(trainer: Trainer, data: Iterable[Any]) -> dict[str, float]:

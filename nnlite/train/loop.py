@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from nnlite.train.finite import NonFiniteError
 from nnlite.train.progress import Alarm, Every, Limits, Row
-from nnlite.train.random_state import draws_undone
+from nnlite.train.random_state import draws_undone, mark_draws
+from nnlite.train.signals import HeldErrors
 
 if TYPE_CHECKING:
     from nnlite.train.trainer import Trainer
@@ -17,7 +20,9 @@ class Loop:
     """One call of `fit`.
 
     Stopping changes nothing in the run, and all its state is in the trainer. So a loop that starts
-    from a checkpoint does exactly what the one that saved it would have done next.
+    from a checkpoint does exactly what the one that saved it would have done next. An
+    error is such a stop too: before the update it takes the step back, and after it, whatever the
+    step has yet to bring stays owed.
     """
 
     def __init__(
@@ -27,44 +32,106 @@ class Loop:
         self.limits, self.validation = limits, validation
         self.validation_alarm = Alarm(every, self.progress)
         self.origin = time.perf_counter() - self.progress.seconds
+        self.held = HeldErrors()
+        #: False while the run is neither at one step nor at the next.
+        self._whole = True
+        self._undone: BaseException | None = None
 
     def run(self) -> None:
         trainer, progress = self.trainer, self.progress
+        if progress.owed:
+            self._settle()
         while not (trainer._team._stops(trainer) or self.limits.reached(progress)):
-            started = time.perf_counter()
-            group, epoch_ends = trainer._team._take(trainer)
-            if group:
-                trainer._learn(group, trainer._running, started)
-                trainer._emit("on_step")
-            progress.epoch += epoch_ends
-            self._read_clock()
-            validated = self._validate_if_due()
-            logged = self._log_epoch() if epoch_ends else None
-            if row := (logged if self.validation is None else validated):
-                self._check(row)
-            if epoch_ends:
-                trainer._team._end_epoch(trainer)
-                trainer._schedule.after_epoch()
-            trainer._emit("on_settled")
+            self._step()
+            self._settle()
         trainer._read_steps()
+        self.held.raise_first()
 
-    def _validate_if_due(self) -> Row | None:
-        if self.validation is None or not self.validation_alarm.is_due(self.progress):
-            return None
-        row = None
-        if not self._validated_now():  # Data with no length ends its epoch after its last step.
-            row = self._row() | self._validation_figures()
-            self.progress.validations.append(row)
-            self.trainer._emit("on_validation", row)
+    def _step(self) -> None:
+        trainer, progress, started = self.trainer, self.progress, time.perf_counter()
+        self._whole = False
+        with self._undone_on_error():
+            group, epoch_ends = trainer._team._take(trainer)
+            step = trainer._differentiate(group, trainer._running) if group else None
+        if step is not None:
+            trainer._update(step, started)
+            self.held.call(trainer._schedule.after_step, step.own_samples)
+            trainer._emit("on_step")
+        progress.epoch += epoch_ends
+        progress.owed = ["epoch"] * epoch_ends + ["validation"] * self._validation_is_due()
+        self._whole = True
+        self.held.raise_first()
+
+    def _settle(self) -> None:
+        """The validation, the end of the epoch and the check that a step may bring."""
+        trainer, progress = self.trainer, self.progress
         self._read_clock()
-        self.validation_alarm.reset(self.progress)
-        return row
+        epoch_ends, validating = "epoch" in progress.owed, self.validation is not None
+        due = validating and ("validation" in progress.owed or self._validation_is_due())
+        row = self._row() if due or epoch_ends else {}
+        # Data with no length ends its epoch after its last step, which may have been validated.
+        validated = row | self._validation_figures() if due and not self._validated_now() else None
+        if due:
+            self._read_clock()
+            self.validation_alarm.reset(progress)
 
-    def _log_epoch(self) -> Row:
-        row = self._row() | self._validated_now()
-        self.progress.epochs.append(row)
-        self.trainer._emit("on_epoch", row)
-        return row
+        self._whole, progress.owed = False, []
+        if validated:
+            progress.validations.append(validated)
+            trainer._emit("on_validation", validated)
+        if epoch_ends:
+            row |= {"seconds": progress.seconds} | self._validated_now()
+            progress.epochs.append(row)
+            trainer._emit("on_epoch", row)
+        if checked := (validated if validating else epoch_ends and row):
+            self._check(checked)
+        if epoch_ends:
+            trainer._team._end_epoch(trainer)
+            self.held.call(trainer._schedule.after_epoch)
+        self._whole = True
+        trainer._emit("on_settled")
+        self.held.raise_first()
+
+    @contextlib.contextmanager
+    def _undone_on_error(self) -> Iterator[None]:
+        rewind = self._mark()
+        try:
+            yield
+        except BaseException as error:
+            rewind()
+            self._undone = error
+            with contextlib.suppress(Exception):
+                self._whole = not (isinstance(error, NonFiniteError) and self._has_diverged())
+            raise
+
+    def _mark(self) -> Callable[[], None]:
+        """A function that takes back all that a step does before its update."""
+        trainer, team_state = self.trainer, self.trainer._team.state_dict()
+        marks = mark_draws(), trainer._feed.mark(), trainer._running.mark(), trainer._buffers.mark()
+
+        def rewind() -> None:
+            for mark in marks:
+                mark()
+            trainer._team.load_state_dict(team_state)
+
+        return rewind
+
+    def _has_diverged(self) -> bool:
+        rewind = self._mark()
+        try:
+            return self.trainer._has_diverged()
+        finally:
+            rewind()
+
+    def can_save_after(self, error: BaseException) -> bool:
+        """Whether the run now stands at a good step. A GPU reports a fault some steps after it."""
+        on_gpu = any(param.is_cuda for param in self.trainer.model.parameters())
+        late = (NonFiniteError, IndexError) if on_gpu else NonFiniteError
+        errors = [x for x in (error, *self.held.errors) if on_gpu or x is not self._undone]
+        return self._whole and not any(isinstance(x, late) for x in errors)
+
+    def _validation_is_due(self) -> bool:
+        return self.validation is not None and self.validation_alarm.is_due(self.progress)
 
     def _check(self, row: Row) -> None:
         self.trainer.monitor.check(row, self.progress.step)

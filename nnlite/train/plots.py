@@ -13,7 +13,7 @@ from nnlite.core.device import Array, check_range
 from nnlite.core.files import PathLike, atomic_write
 from nnlite.ops.creation import as_tensor
 from nnlite.ops.operands import integers
-from nnlite.train.callbacks.csv_logs import FILES, read_table
+from nnlite.train.logs import FILES, read_log
 from nnlite.train.progress import PLACE, Row
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def plot_curves(folder: PathLike, path: PathLike | None = None) -> Figure:
     The picture goes to `path`, by default curves.png in that folder.
     """
     files = [Path(folder, name) for name in FILES]
-    steps, epochs, validations = (read_table(file) if file.exists() else [] for file in files)
+    steps, epochs, validations = (read_log(file) if file.exists() else [] for file in files)
     if not steps:
         raise ValueError(f"plot_curves: {folder} has no rows in {FILES[0]}, expected a run's logs")
     logged = [name for row in epochs + validations for name in row if not name.startswith("val_")]

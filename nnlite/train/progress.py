@@ -26,6 +26,8 @@ class Progress:
     #: One row for each finished epoch, and one for each validation.
     epochs: list[Row] = dataclasses.field(default_factory=list)
     validations: list[Row] = dataclasses.field(default_factory=list)
+    #: What an error kept the latest step from bringing about: "epoch", "validation" or both.
+    owed: list[str] = dataclasses.field(default_factory=list)
 
     def state_dict(self) -> dict[str, Any]:
         return dict(vars(self))

@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,11 +37,24 @@ def _storable(state: Any) -> Any:
     return state
 
 
+def mark_draws() -> Callable[[], None]:
+    """A function that puts the generators back as they are now."""
+    own, numpy = default_generator.get_state(), np.random.get_state(legacy=False)
+    python = random.getstate()
+
+    def rewind() -> None:
+        default_generator.set_state(own)
+        np.random.set_state(numpy)
+        random.setstate(python)
+
+    return rewind
+
+
 @contextlib.contextmanager
 def draws_undone() -> Iterator[None]:
     """Whatever the block draws, the draws after it are as if it had never run."""
-    state = RandomState().state_dict()
+    rewind = mark_draws()
     try:
         yield
     finally:
-        RandomState().load_state_dict(state)
+        rewind()

@@ -1,6 +1,7 @@
 """The running loss and metrics of some batches. The sums stay on their device until read."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from nnlite.core.device import Array, DeviceLike, move
@@ -58,6 +59,10 @@ class Tally(Mapping[str, float]):
 
     def clear(self) -> None:
         self._sums = {}
+
+    def mark(self) -> Callable[[], None]:
+        """A function that takes back whatever is counted from now on."""
+        return partial(self.load_state_dict, dict(self._sums))
 
     def move(self, device: DeviceLike) -> None:
         """Follow the model to its device, where new batches' sums will arise."""

@@ -35,6 +35,11 @@ class Team(Callback):
     def _run(self, loop: Loop) -> None:
         loop.run()
 
+    @contextlib.contextmanager
+    def _failing(self) -> Iterator[None]:
+        """Around the save that follows an error. No process may end the job before it is done."""
+        yield
+
     def _summary(self, loop: Loop, weights_changed: bool) -> Row:
         return loop.summary(weights_changed)
 

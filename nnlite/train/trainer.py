@@ -1,15 +1,15 @@
 """The Trainer: what it is made of, and one update. `loop.py` holds the loop."""
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nnlite import serialization
 from nnlite.core.files import PathLike
-from nnlite.core.grad_mode import enable_grad
+from nnlite.core.grad_mode import enable_grad, no_grad
 from nnlite.core.tensor import Tensor
 from nnlite.data.samplers import require_count
 from nnlite.nn.module import Module
@@ -18,10 +18,10 @@ from nnlite.optim.lr_scheduler import LRScheduler
 from nnlite.optim.optimizer import Optimizer
 from nnlite.train import checkpoint, finite, inference, signals
 from nnlite.train.batches import batch_size, beside
+from nnlite.train.buffers import Buffers
 from nnlite.train.callbacks.base import Callback, hooks_of
-from nnlite.train.callbacks.checkpoints import Checkpoints, starting_point
-from nnlite.train.callbacks.csv_logs import CSVLogs
 from nnlite.train.callbacks.progress_bar import ProgressBar
+from nnlite.train.callbacks.run_folder import RunFolder
 from nnlite.train.clipping import Clipping
 from nnlite.train.feed import Feed, Indexed, check_batches, check_same_length
 from nnlite.train.loop import Loop
@@ -29,11 +29,14 @@ from nnlite.train.monitor import Monitor
 from nnlite.train.objective import Number, Objective, Result, nonzero
 from nnlite.train.progress import Every, Limits, Progress, require_every
 from nnlite.train.schedule import Schedule
+from nnlite.train.settings import Settings
 from nnlite.train.step_log import Step, StepLog
 from nnlite.train.tally import Tally, named_metrics
 from nnlite.train.team import Team
 
 _EPOCH = Every(epochs=1)
+#: An error in one of these waits until the other callbacks have seen the step.
+_AFTER_THE_UPDATE = ("on_log", "on_step", "on_validation", "on_epoch", "on_check", "on_settled")
 
 
 class Trainer:
@@ -100,22 +103,24 @@ class Trainer:
         self.user_data = {} if user_data is None else user_data
         self.progress = Progress()
         self.monitor = Monitor(monitor, mode, self.metrics)
+        self.settings = Settings(optimizer, scheduler)
         #: Why the last `fit` ended before its limit, or None.
         self.stop_reason: str | None = None
 
         self._objective = Objective(loss, forward, padding)
         self._clipping = Clipping(clip_value, clip_tensor_norm, clip_norm)
         self._schedule = Schedule(scheduler, schedule_by, optimizer, self.monitor)
-        self._save_every = require_every("Trainer", "save_every", save_every)
+        self._folder = RunFolder(require_every("Trainer", "save_every", save_every))
         self._count_samples, self._verbose = count_samples, bool(verbose)
         tensors: list[Tensor] = [*model.parameters(), *model.buffers()]
         self._a_weight = next(filter(Tensor.is_floating_point, tensors), None)
+        self._buffers = Buffers(model)
         self._feed = Feed(self.progress)
         self._running = Tally(self.metrics)
         self._step_log = StepLog()
         self._hooks = hooks_of(self._own_callbacks())
-        #: The checkpoint that this run was last loaded from, or that `fit` last saved it to.
-        self._source: Path | None = None
+        #: The first batch of this `fit` and its loss, by which to tell that a run has diverged.
+        self._first: tuple[Any, Number] | None = None
         self._team._join(self)
 
     def fit(
@@ -139,38 +144,53 @@ class Trainer:
         for batches in (data,) if validation is None else (data, validation):
             check_batches("fit", batches)
         self.monitor.check_possible(validation is not None)
-        params = self._optimizer()._all_params()
-        team = self._team
-        if team.leads and (path := starting_point(self.out, resume, self._source)) is not None:
-            self._load(path, data)
-        self.stop_reason = None
+        params, team = self._optimizer()._all_params(), self._team
+        with self._folder.claimed(self.out if team.leads else None):
+            if team.leads and (path := self._folder.starting_point(resume)) is not None:
+                self._load(path, data)
+            self.stop_reason = self._first = None
+            with signals.deferred(self.stop), team._fitting(self, data):
+                self._running.move(params[0].device)
+                if self.progress.owed or not limits.reached(self.progress):
+                    self.monitor.start(validation is not None)
+                    inference.start_training(self.model)
+                loop = Loop(self, limits, validation, validate_every)
+                with enable_grad(), self._listening(loop):
+                    self._run(loop)
+                    versions = [param._version[0] for param in params]
+                    self._emit("on_end")
+                return team._summary(loop, versions != [param._version[0] for param in params])
 
-        # The user's come first, so that a checkpoint holds what they made of the same event.
-        callbacks = self._own_callbacks()
-        if team.leads and self._verbose:
-            callbacks.append(ProgressBar(limits))
-        if team.leads and self.out is not None:
-            callbacks.append(Checkpoints(self.out, self._save_every))
-            callbacks.append(CSVLogs(self.out, validation is not None))
-        with signals.deferred(self.stop), team._fitting(self, data):
-            self._running.move(params[0].device)
-            loop = Loop(self, limits, validation, validate_every)
-            with enable_grad(), self._listening(callbacks):
-                team._run(loop)
-                self._emit("on_stop")
-                versions = [param._version[0] for param in params]
-                self._emit("on_end")
-            return team._summary(loop, versions != [param._version[0] for param in params])
+    def _run(self, loop: Loop) -> None:
+        """However the loop ends, its last good step is saved."""
+        try:
+            self._team._run(loop)
+            self._emit("on_stop")
+        except BaseException as error:
+            with self._team._failing():
+                self._folder.save_after(error, self, loop.can_save_after(error))
+            raise
 
     def _own_callbacks(self) -> list[Callback]:
         return [each for each in self.callbacks if self._team.leads or not each.writes_files]
 
     @contextlib.contextmanager
-    def _listening(self, callbacks: list[Callback]) -> Iterator[None]:
+    def _listening(self, loop: Loop) -> Iterator[None]:
+        # The user's come first, so that a checkpoint holds what they made of the same event.
+        callbacks = self._own_callbacks()
+        if self._team.leads and self._verbose:
+            callbacks.append(ProgressBar(loop.limits))
+        if self._team.leads and self.out is not None:
+            self._folder.validating = loop.validation is not None
+            callbacks.append(self._folder)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self._feed.detach)
             cleanup.callback(setattr, self, "_hooks", self._hooks)
             self._hooks = hooks_of(callbacks)
+            for hook in _AFTER_THE_UPDATE:
+                self._hooks[hook] = [
+                    functools.partial(loop.held.call, x) for x in self._hooks[hook]
+                ]
             for callback in callbacks:
                 cleanup.callback(callback.close)
                 callback.on_start(self)
@@ -188,9 +208,15 @@ class Trainer:
 
     def step(self, batch: Any) -> Mapping[str, float]:
         """One update on one batch, for a loop of your own. Returns its "loss" and its metrics."""
-        tally = Tally(self.metrics)
-        with enable_grad():
-            self._learn([(None, batch)], tally, time.perf_counter())
+        tally, started, rewind = Tally(self.metrics), time.perf_counter(), self._buffers.mark()
+        try:
+            with enable_grad():
+                step = self._differentiate([(None, batch)], tally)
+        except BaseException:
+            rewind()
+            raise
+        self._update(step, started)
+        self._schedule.after_step(step.own_samples)
         return tally
 
     def evaluate(self, data: Iterable[Any]) -> dict[str, float]:
@@ -206,27 +232,44 @@ class Trainer:
 
     def save(self, path: PathLike) -> None:
         """Write a checkpoint. If that fails, the file that was there before is still whole."""
-        self._read_steps()
-        if self.optimizer is not None:
-            finite.check_weights(self.progress.step, self.optimizer._all_params())
-        self._emit("on_save")
+        state = self.checkpoint_state()
         if self._team.leads:
-            serialization.save(checkpoint.capture(self), path)
+            checkpoint.write_checkpoint(state, path, rows=None)
+            self._folder.note_saved(Path(path), self.progress)
+
+    def checkpoint_state(self) -> dict[str, Any]:
+        """What a checkpoint holds. It raises `NonFiniteError` if that is not fit to resume from."""
+        self._read_steps()
+        if (optimizer := self.optimizer) is not None:
+            finite.check_optimizer(self.progress.step, optimizer._all_params(), optimizer.state)
+        self._buffers.check_all(self.progress.step)
+        self._emit("on_save")
+        return checkpoint.capture(self)
+
+    def best_weights(self) -> dict[str, Tensor] | None:
+        """The weights that gave `monitor.best`, on the CPU, if the model or a file has them."""
+        if self.monitor.best_step == self.progress.step:
+            return checkpoint.copy_weights(self.model)
+        found = self._folder.find_best(self.monitor.record)
+        return None if found is None else dict(checkpoint.read_checkpoint(found)["model"])
 
     def load(self, path: PathLike) -> None:
         """Return to a checkpoint, or raise `CheckpointError` and change nothing."""
         self._load(path, None)
 
     def _load(self, path: PathLike, data: Iterable[Any] | None) -> None:
-        state = checkpoint.read_checkpoint(path)
-        if data is not None and {"data", "progress"} <= state.keys():
-            check_same_length(data, state["data"], state["progress"]["batch"])
-        checkpoint.restore(self, state, path)
-        self._step_log, self._source = StepLog(), Path(path).absolute()
+        with self._folder.loading(Path(path), self.progress):
+            state = checkpoint.read_checkpoint(path)
+            if data is not None and "data" in state:
+                check_same_length(data, state["data"], state["progress"]["batch"])
+            with self.settings.reporting(path, self.progress.step > 0, self.hyperparameters):
+                checkpoint.restore(self, state, path)
+            self._step_log = StepLog()
 
     # One update.
 
-    def _learn(self, group: Sequence[Indexed], tally: Tally, started: float) -> None:
+    def _differentiate(self, group: Sequence[Indexed], tally: Tally) -> Step:
+        """All of a step that can be taken back: its gradients, checked and clipped."""
         optimizer, progress = self._optimizer(), self.progress
         params = optimizer._all_params()
         optimizer.zero_grad()
@@ -238,17 +281,31 @@ class Trainer:
             )
         norm = get_total_norm(grads)
         finite.check_step(progress.step + 1, loss, norm.array)
+        self._buffers.check_changed(progress.step + 1)
         self._clipping.apply(params, norm)
         self._emit("on_gradients")
-        optimizer.step()
+        place = (progress.step + 1, progress.epoch + 1, progress.samples + samples)
+        return Step(*place, self._rate(), loss, weight, norm.array, samples, 0.0)
 
-        progress.step += 1
-        progress.samples += samples
-        now, place = time.perf_counter(), (progress.step, progress.epoch + 1, progress.samples)
-        step = Step(*place, self._rate(), loss, weight, norm.array, samples, now - started)
-        if self._step_log.add(step, now):
+    def _update(self, step: Step, started: float) -> None:
+        self._optimizer().step()
+        self.progress.step, self.progress.samples = step.step, step.samples
+        now = time.perf_counter()
+        if self._step_log.add(step._replace(own_seconds=now - started), now):
             self._read_steps()
-        self._schedule.after_step(samples)
+
+    def _has_diverged(self) -> bool:
+        """Whether the weights now do far worse on the first batch than they did at the start.
+
+        If so, they are the cause of a value that is not finite, and if not, the data is.
+        """
+        if self._first is None:
+            return True
+        batch, before = self._first
+        bar = 10 * max(abs(x) for x in [before, *(row["loss"] for row in self.progress.epochs[:1])])
+        with no_grad():
+            outcome = self._objective(self.model, beside(self._a_weight, batch))
+        return not outcome.total / nonzero(outcome.weight) <= bar
 
     def _find_gradients(
         self, group: Sequence[Indexed], tally: Tally, scale: float = 1
@@ -262,6 +319,7 @@ class Trainer:
             samples += int(self._count_samples(batch))
             outcome = self._objective(self.model, beside(self._a_weight, batch))
             tally.add(outcome, self._objective)
+            self._first = self._first or (batch, outcome.total / nonzero(outcome.weight))
             term = outcome.loss * outcome.weight if weighted else outcome.loss
             term.backward(None if scale == 1 else term.new_full(term.shape, scale))
             loss = outcome.total if loss is None else loss + outcome.total

@@ -103,7 +103,7 @@ def test_a_file_is_replaced_only_on_request(nnlite_command, pets):
         ("model.safetensors", "junk", "model.safetensors is damaged"),
         ("preparation.json", None, "preparation.json: No such file"),
         ("preparation.json", '{"version": 1}', "preparation.json is damaged"),
-        ("preparation.json", '{"version": 2}', "is from a newer nnlite"),
+        ("preparation.json", '{"version": 3}', "is from a newer nnlite"),
     ],
 )
 def test_a_folder_that_is_no_finished_run(nnlite_command, pets, name, content, message):

@@ -1,6 +1,8 @@
 import csv
+import itertools
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,16 +10,18 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from nnlite.cli import runs
+from nnlite.train import Trainer
 
 PETS = "train pets.csv --label kind --ignore id --batch-size 16 --out run"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and locks")
 
 
 def contents(folder="run"):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
 
 
 def outcome(folder):
@@ -40,6 +44,65 @@ def test_an_earlier_run_is_replaced_only_on_request(nnlite_command, pets):
     assert len(outcome("run")["steps.csv"]) == 10 and contents()["notes.txt"] == b"mine"
     Path("run/last.safetensors").unlink()
     assert "no last.safetensors to resume from" in nnlite_command(f"{PETS} --resume").error
+
+
+@pytest.mark.parametrize("options", ["", "--epochs 1 --batch-size 999"])
+def test_a_replacement_that_diverges_leaves_the_run_whole(nnlite_command, pets, options):
+    nnlite_command(PETS)
+    before = contents()
+    assert "not finite" in nnlite_command(f"{PETS} --overwrite --lr 1e30 {options}").error
+    assert contents() == before
+    assert nnlite_command(f"{PETS} --resume --epochs 4").status == 0
+
+
+def test_an_interrupted_replacement_resumes(nnlite_command, pets, monkeypatch):
+    nnlite_command(f"{PETS} --validate 0.2")
+    before, fit = contents(), Trainer.fit
+
+    def interrupted(*args, **options):
+        fit(*args, **options | {"steps": 13})
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "fit", interrupted)
+        assert nnlite_command(f"{PETS} --overwrite --seed 1").status == 130
+    assert nnlite_command(f"{PETS} --overwrite --lr 1e30").error
+    assert contents() == before
+    assert "after step 13" in nnlite_command(f"{PETS} --resume --seed 1").err
+    nnlite_command(f"{PETS} --seed 1 --out whole")
+    assert outcome("run") == outcome("whole")
+    assert sorted(os.listdir("run")) == sorted(os.listdir("whole"))
+
+
+def test_a_kill_while_replacing_never_mixes_two_runs(nnlite_command, pets, monkeypatch):
+    other, copy = f"{PETS} --ignore legs --epochs 1", runs.copy_file
+    nnlite_command(f"{other} --out whole")
+    expected = nnlite_command("predict whole pets.csv").rows
+    for survived in (0, 2, 5):
+        nnlite_command(f"{PETS} --overwrite --epochs 1")
+        calls = itertools.count(-survived)
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                runs, "copy_file", lambda *x, n=calls: copy(*x) if next(n) else sys.exit(9)
+            )
+            assert nnlite_command(f"{other} --overwrite").status == 9
+        assert nnlite_command("predict run pets.csv").rows == expected
+        assert nnlite_command(f"{other} --resume").status == 0
+        assert outcome("run") == outcome("whole")
+
+
+def test_a_folder_from_version_1_predicts_and_resumes(nnlite_command):
+    """Its predictions were made by that version, which read the times as one constant."""
+    shutil.copytree(Path(__file__).parent / "version_1", ".", dirs_exist_ok=True)
+    line = "train rides.csv --label fare --batch-size 8 --validate 0.2 --resume --out run --epochs"
+    for epochs in (2, 4, 6):
+        if epochs > 2:
+            assert nnlite_command(line, epochs).status == 0
+        if epochs != 4:
+            got = np.array(nnlite_command("predict run rides.csv").rows[1:], float)[:, 0]
+            expected = np.loadtxt(f"after_{epochs}_epochs.csv", skiprows=1)
+            np.testing.assert_allclose(got, expected, rtol=1e-4)
+    assert [row["step"] for row in outcome("run")["steps.csv"]] == list(map(str, range(1, 25)))
 
 
 @pytest.mark.parametrize("options", ["", "--validate 0.2 --validate-every 3 --lr 0.1"])
@@ -82,7 +145,7 @@ def test_a_damaged_checkpoint_changes_nothing(nnlite_command, pets):
 
 @posix
 def test_two_runs_cannot_share_a_folder(nnlite_command, pets):
-    with runs.claimed(Namespace(out=Path("run"), resume=True, overwrite=False)):
+    with runs.claimed(Namespace(out=Path("run"), resume=True, overwrite=False), None):
         assert "in use by another" in nnlite_command(f"{PETS} --resume").error
 
 

@@ -158,7 +158,7 @@ def test_plots_and_events(nnlite_command, pets):
 
 
 def test_it_says_when_kernels_compile(nnlite_command, monkeypatch):
-    def compile_kernels(args):
+    def compile_kernels(*_):
         logging.getLogger("nnlite_kernels").info("Compiling kernels")
         raise KeyboardInterrupt
 

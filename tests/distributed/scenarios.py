@@ -210,6 +210,23 @@ def short_epochs(rank, folder):
     return {"losses": [row["loss"] for row in trainer.progress.epochs]}
 
 
+def fails_late(rank, folder):
+    """Rank 1's data fails in its third batch."""
+    model, optimizer, batches = parts(rank, 4)
+
+    class Fetched(list):
+        def append(self, index):
+            if rank == 1 and len(self) == 8:
+                raise KeyError("the planted fault")
+            super().append(index)
+
+    batches.dataset.fetched = Fetched()
+    sync = os.environ["HOW"] == "sync"
+    team = distributed.DataParallel() if sync else distributed.ParameterServer(1)
+    trainer = train.Trainer(model, F.cross_entropy, optimizer, out=folder, distributed=team)
+    trainer.fit(batches, epochs=1)
+
+
 def fails(rank, folder):
     how, team = os.environ["HOW"].split()
     model, optimizer, batches = parts(rank, 4)

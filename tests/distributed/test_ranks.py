@@ -109,6 +109,13 @@ def test_one_ranks_failure_ends_the_job(job, tmp_path, how, message):
     assert message in job(2, SCRIPT, tmp_path, "fails", succeeds=False, HOW=how)
 
 
+@pytest.mark.parametrize("how", ["sync", "async"])
+def test_the_steps_before_a_workers_error_are_saved(job, tmp_path, how):
+    assert "the planted fault" in job(2, SCRIPT, tmp_path, "fails_late", succeeds=False, HOW=how)
+    progress = train.read_checkpoint(tmp_path / "last.safetensors")["progress"]
+    assert (progress["step"], progress["batch"]) == (2, 4 if how == "sync" else 2)
+
+
 def test_the_manuals_script(job, tmp_path):
     page = (Path(__file__).parents[2] / "docs/distributed.md").read_text(encoding="utf-8")
     blocks = re.findall(r"^```python mpi\n(.*?)^```", page, re.DOTALL | re.MULTILINE)

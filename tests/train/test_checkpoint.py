@@ -78,7 +78,7 @@ def test_other_programs_can_read_the_weights(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda state: state | {"version": 2}, "newer nnlite.*version 2"),
+        (lambda state: state | {"version": 3}, "newer nnlite.*version 3"),
         (lambda state: state["model"], "not a Trainer's checkpoint"),
         (lambda state: nnlite.ones(3), "not a Trainer's checkpoint"),
         (lambda state: {k: x for k, x in state.items() if k != "monitor"}, "damaged.*'monitor'"),

@@ -1,5 +1,6 @@
 """What a run writes: CSV, settings, progress, events and plots."""
 
+import csv
 import io
 import json
 import math
@@ -13,6 +14,7 @@ import pytest
 from nnlite import train
 from nnlite.train import Every, step_log
 from nnlite.train.callbacks import progress_bar
+from nnlite.train.logs import read_log
 from tests.train.runs import On, build, table
 
 NAMES = ['=SUM(A1), "x"', "_$\\frac{$ é", " -1", "'quoted"]
@@ -89,6 +91,18 @@ def test_users_text_stays_text_in_the_logs(tmp_path):
     expected = {"note": SETTINGS["note"], "path": "a\udcff", "top": "inf", "3": 2.0}
     assert settings["hyperparameters"] == expected
     assert (settings["parameters"], settings["optimizer"]["lr"]) == (37, 0.3)
+
+
+def test_no_spreadsheet_finds_a_formula_in_the_header(tmp_path):
+    names = ["a;=2+2;", "b; @SUM(1)", "＝1", "c;'d"]
+    trainer, data, validation = build(tmp_path, metrics=dict.fromkeys(names, train.Accuracy()))
+    trainer.fit(data, validation, epochs=1)
+    header = (tmp_path / "epochs.csv").read_text("utf-8").split("\n")[0]
+    assert ',"a;\'=2+2;",' in header
+    for delimiter in ",;":
+        (cells,) = csv.reader([header], delimiter=delimiter)
+        assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=＝@"))]
+    assert read_log(tmp_path / "epochs.csv") == trainer.progress.epochs
 
 
 def test_progress_is_plain_lines_when_not_on_a_terminal(capsys, monkeypatch, slow_steps):

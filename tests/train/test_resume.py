@@ -16,7 +16,7 @@ from nnlite.data import DataLoader
 from nnlite.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau
 from nnlite.train import Every
 from tests.support import DEPTH
-from tests.train.runs import On, build, contents, plain, samples, table, weights
+from tests.train.runs import On, build, contents, plain, samples, weights
 
 ROOT = Path(__file__).parents[2]
 SETUPS = {
@@ -213,18 +213,6 @@ def test_a_loop_of_ones_own_resumes_with_parameters_outside_the_model(tmp_path):
     assert [second.step(samples()[:])["loss"] for _ in range(3)] == expected
 
 
-def test_going_back_to_the_best_checkpoint_cuts_the_logs_back(tmp_path):
-    trainer, data, validation = build(tmp_path)
-    trainer.fit(data, validation, epochs=4)
-    best, expected = trainer.monitor.best_step, contents(tmp_path)
-    assert best < 16
-    trainer, data, validation = build(tmp_path, seed=1)
-    trainer.fit(data, validation, steps=0, resume=tmp_path / "best.safetensors")
-    assert len(table(tmp_path / "steps.csv")) == best
-    trainer.fit(data, validation, epochs=4, resume=True)
-    assert contents(tmp_path) == expected
-
-
 def signalling(number, times=1):
     def send(trainer, *_):
         for _ in range(times * (trainer.progress.step == 5)):
@@ -268,7 +256,7 @@ def test_a_second_ctrl_c_does_not_wait_and_an_ignored_one_stays_ignored(tmp_path
     finally:
         signal.signal(signal.SIGINT, before)
     saved = train.read_checkpoint(tmp_path / "last.safetensors")
-    assert saved["progress"]["step"] == (12 if ignored else 4)
+    assert saved["progress"]["step"] == (12 if ignored else 5)
 
 
 def test_fit_runs_off_the_main_thread_and_can_be_stopped_from_it(tmp_path):

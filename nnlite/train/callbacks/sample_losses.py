@@ -27,6 +27,8 @@ class SampleLosses(Callback):
         self._values = np.full(require_count("SampleLosses", "size", size), np.nan)
         self._indices: list[Array] = []
         self._unread: list[Array] = []
+        #: The batches of a step that may yet fail.
+        self._pending: list[tuple[Array, Array]] = []
 
     @property
     def values(self) -> Array:
@@ -41,6 +43,11 @@ class SampleLosses(Callback):
         seen = np.count_nonzero(~np.isnan(self.values))
         return np.argsort(-self.values, kind="stable")[: min(count, int(seen))]
 
+    def on_start(self, trainer: Trainer) -> None:
+        self._pending = []
+        if trainer.progress.step == 0:  # Any that it holds are another model's.
+            self.values[:] = np.nan
+
     def on_batch(self, trainer: Trainer, indices: Array | None, losses: Tensor | None) -> None:
         if indices is None or indices.dtype.kind != "i":
             raise TypeError("SampleLosses: got batches with no indices, expected a DataLoader's")
@@ -50,8 +57,12 @@ class SampleLosses(Callback):
                 f"{len(indices)} samples, expected one each. Give the loss reduction='none'"
             )
         check_range("SampleLosses", "index", indices, -len(self._values), len(self._values))
-        self._indices.append(indices)
-        self._unread.append(losses.array)
+        self._pending.append((indices, losses.array))
+
+    def on_gradients(self, trainer: Trainer) -> None:
+        self._indices += [indices for indices, _ in self._pending]
+        self._unread += [losses for _, losses in self._pending]
+        self._pending = []
 
     def on_log(self, trainer: Trainer, rows: list[Row]) -> None:
         self._read()
