@@ -14,8 +14,10 @@ import numpy as np
 
 import nnlite
 from nnlite import nn, optim, train
+from nnlite.data import DataLoader
+from nnlite.serialization import atomic_write
 
-LAST, BEST = "last.safetensors", "best.safetensors"
+LAST, BEST, SUMMARY = "last.safetensors", "best.safetensors", "summary.json"
 #: These flags belong to one command. All others are the run's settings, which checkpoints keep.
 OF_THE_COMMAND = {"data", "out", "device", "resume", "evaluate", "checkpoint", "enlarge"}
 OF_THE_COMMAND |= {"prompt", "write", "temperature"}
@@ -83,11 +85,10 @@ def parse(parser, argv, original=None):
         sys.exit("got --checkpoint, expected --resume or --evaluate with it")
     path = starting_point(args)
     args = _with_saved_settings(parser, argv, path) if path else parser.parse_args(argv)
-    if (args.out / LAST).exists():
+    if any((args.out / name).exists() for name in (LAST, BEST, SUMMARY)):
         if path is None:
-            sys.exit(
-                f"{args.out} holds an earlier run. Add --resume or --evaluate, or change --out"
-            )
+            way = "Add --checkpoint" if args.resume else "Add --resume or --evaluate"
+            sys.exit(f"{args.out} holds an earlier run. {way}, or change --out")
         if path.parent.resolve() != args.out.resolve():
             sys.exit(f"{args.out} holds another run than that of {path}. Change --out")
     with as_message(ValueError, RuntimeError):
@@ -209,18 +210,24 @@ def numbering(vocabulary):
 
 def fit(trainer, args, batches, validation=None, *, best=False, **options):
     """Train, or with --evaluate only load. `best` ends on the weights that validated best."""
+    samples = _fingerprint(batches)
     with as_message(OSError, train.CheckpointError):
-        args.out.mkdir(parents=True, exist_ok=True)
         if start := starting_point(args):
             trainer.load(start)
+        # Splits and scales come from DATA, so with other DATA the test could hold training samples.
+        before = trainer.user_data.setdefault("samples", samples)
+        if before and samples and not np.allclose(before, samples, rtol=1e-5):
+            sys.exit(f"{start} was trained on other samples. Resume with the same data")
+        args.out.mkdir(parents=True, exist_ok=True)
     if not args.evaluate:
         trainer.user_data["settings"] = _settings(args)  # --steps may have grown.
+        afresh = args.resume and not start  # The run was killed before its first checkpoint.
         errors = [OSError, train.NonFiniteError]
         if start:
             errors.append(ValueError)  # DATA is no longer of the size that the run began with.
         try:
             with as_message(*errors):
-                trainer.fit(batches, validation, steps=args.steps, **options)
+                trainer.fit(batches, validation, steps=args.steps, resume=afresh, **options)
         except KeyboardInterrupt:
             print("To continue, add --resume", file=sys.stderr)
             sys.exit(130)
@@ -230,6 +237,21 @@ def fit(trainer, args, batches, validation=None, *, best=False, **options):
     if best and not chosen_by_hand and (args.out / BEST).exists():
         with as_message(train.CheckpointError):
             trainer.load(args.out / BEST)
+
+
+def _fingerprint(batches):
+    """The number of a loader's samples, and the sums of some of them."""
+    if not isinstance(batches, DataLoader):
+        return None
+
+    def total(part):
+        if isinstance(part, list | tuple):
+            return sum(map(total, part))
+        values = np.asarray(part)
+        return float(np.abs(values).sum(dtype=float)) if values.dtype.kind in "iuf" else 0.0
+
+    count = len(batches.dataset)
+    return [count, *(total(batches.dataset[i * count // 16]) for i in range(16 if count else 0))]
 
 
 def ridge(inputs, targets):
@@ -277,7 +299,8 @@ def report(args, trainer, results, baseline, baseline_results, note=None):
         "training_seconds": round(trainer.progress.seconds, 1),
         "settings": _settings(args),
     }
-    (args.out / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+    with atomic_write(args.out / SUMMARY) as file:
+        file.write(json.dumps(summary, indent=2).encode() + b"\n")
 
 
 def sample_note(size, published, things):
@@ -304,7 +327,8 @@ def draw(args, name, picture, *data):
 
     figure = Figure(layout="constrained")
     picture(figure, *data)
-    figure.savefig(args.out / name, dpi=110)
+    with atomic_write(args.out / name) as file:
+        figure.savefig(file, format=Path(name).suffix[1:], dpi=110)
     print(f"Drew {args.out / name}")
 
 

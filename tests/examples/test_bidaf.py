@@ -60,8 +60,9 @@ def test_the_original_resumes_and_evaluates():
 def test_vocabularies_and_vectors_do_not_change_on_resume():
     run(bidaf, ".", *SMALL, "--steps", 1)
     before = train.read_checkpoint("run/last.safetensors")
-    write("dev-v1.1.json.gz", 12, towns=["Quito", "Århus", "La Paz", "Fez"])
     run(bidaf, ".", "--resume", "--steps", 2)
+    write("dev-v1.1.json.gz", 12, towns=["Quito", "Århus", "La Paz", "Fez"])
+    assert "other samples" in refusal(bidaf, ".", "--resume", "--steps", 3)
     after = train.read_checkpoint("run/last.safetensors")
     assert after["user_data"]["vocabularies"] == before["user_data"]["vocabularies"]
     assert after["model"]["words.weight"].equal(before["model"]["words.weight"])

@@ -102,6 +102,31 @@ def test_another_runs_checkpoint_leaves_this_runs_results_alone(mode):
     )
 
 
+def test_going_back_to_a_checkpoint_loses_nothing():
+    run(script, ".")
+    last = Path("run/last.safetensors").read_bytes()
+    back = [".", "--resume", "--checkpoint", "run/best.safetensors", "--steps"]
+    run(script, *back, 2)
+    assert Path("run/last.safetensors").read_bytes() == last
+    run(script, *back, 3)
+    assert Path("run/earlier/1/last.safetensors").read_bytes() == last
+
+
+def test_a_run_in_a_new_folder_brings_its_best_along():
+    run(script, ".", "--best")
+    flags = ["--resume", "--checkpoint", "run/last.safetensors", "--steps", 5]
+    assert run(script, ".", *flags, out="branch")["test_weight"] == pytest.approx(0.36)
+
+
+def test_a_run_killed_before_its_first_checkpoint_starts_again_but_results_stay():
+    whole = run(script, ".")
+    for name in ("last", "best"):
+        Path(f"run/{name}.safetensors").unlink()
+    assert "holds an earlier run" in refusal(script, ".", "--resume")
+    Path("run/summary.json").unlink()
+    assert run(script, ".", "--resume")["test_weight"] == whole["test_weight"]
+
+
 def test_a_checkpoint_that_does_not_fit_is_named():
     assert "last.safetensors" in refusal(script, ".", "--evaluate")
     assert "target.txt" in refusal(script, ".", "--evaluate", "--checkpoint", "target.txt")

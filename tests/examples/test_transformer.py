@@ -37,7 +37,7 @@ def test_the_characters_do_not_grow_on_resume():
     Path("other").write_text("x y z a b c\n" * 80)
     assert "Resume with the same data" in refusal(transformer, "other", "--resume")
     Path("play.txt.gz").write_bytes(gzip.compress(b"x y z a b c\n" * 200))
-    run(transformer, ".", "--resume", "--steps", 2, "--write", 1)
+    assert "other samples" in refusal(transformer, ".", "--evaluate")
     saved = train.read_checkpoint("run/last.safetensors")["user_data"]["vocabularies"]
     assert saved["characters"] == ["", *"\n abcé"]
 
