@@ -1,397 +1,66 @@
 """nnlite: a neural-network engine that you can read in an evening."""
 
-# Tensor's methods are the ops themselves, so it is Tensor that must load them.
-from nnlite.core.tensor import Tensor  # isort: skip
+# ruff: noqa: F403, F405  Each file of ops says which of its functions are public.
 
 import importlib as _importlib
 import typing as _typing
-from math import inf, nan, pi
+from math import inf as inf, nan as nan, pi as pi
 
-from numpy import dtype
+from numpy import dtype as dtype
 
-from nnlite import autograd, cuda, linalg, nn, optim
-from nnlite.core.device import Device as device
-from nnlite.core.dtypes import bool_ as bool
-from nnlite.core.dtypes import (
-    float16,
-    float32,
-    float64,
-    get_default_dtype,
-    int8,
-    int16,
-    int32,
-    int64,
-    set_default_dtype,
-    uint8,
+from nnlite import autograd as autograd, cuda as cuda, linalg as linalg, nn as nn, optim as optim
+from nnlite.core import device as _device, dtypes as _dtypes
+from nnlite.core.dtypes import *
+from nnlite.core.grad_mode import *
+from nnlite.core.random import Generator as Generator, manual_seed as manual_seed
+from nnlite.core.tensor import Tensor as Tensor
+from nnlite.core.threads import (
+    get_num_threads as get_num_threads,
+    set_num_threads as set_num_threads,
 )
-from nnlite.core.grad_mode import (
-    enable_grad,
-    inference_mode,
-    is_grad_enabled,
-    no_grad,
-    set_grad_enabled,
-)
-from nnlite.core.random import Generator, manual_seed
-from nnlite.core.threads import get_num_threads, set_num_threads
-from nnlite.ops.activations import log_softmax, relu, sigmoid, softmax, tanh
-from nnlite.ops.arithmetic import (
-    add,
-    addcdiv,
-    addcmul,
-    clamp,
-    clamp_max,
-    clamp_min,
-    div,
-    floor_divide,
-    lerp,
-    masked_fill,
-    maximum,
-    minimum,
-    mul,
-    neg,
-    pow,
-    remainder,
-    sub,
-    where,
-)
-from nnlite.ops.comparisons import (
-    allclose,
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
-    bitwise_xor,
-    eq,
-    equal,
-    ge,
-    gt,
-    isclose,
-    isfinite,
-    isinf,
-    isnan,
-    le,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    lt,
-    ne,
-)
-from nnlite.ops.counting import bincount, nonzero, unique
-from nnlite.ops.creation import (
-    FloatTensor,
-    LongTensor,
-    arange,
-    as_tensor,
-    empty,
-    empty_like,
-    eye,
-    from_dlpack,
-    from_numpy,
-    full,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    tensor,
-    zeros,
-    zeros_like,
-)
-from nnlite.ops.einsum import einsum
-from nnlite.ops.elementwise import (
-    abs,
-    atan,
-    ceil,
-    cos,
-    cosh,
-    erf,
-    exp,
-    expm1,
-    floor,
-    log,
-    log1p,
-    log2,
-    log10,
-    nan_to_num,
-    reciprocal,
-    round,
-    rsqrt,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    tan,
-)
-from nnlite.ops.indexing import (
-    diag,
-    diagonal,
-    gather,
-    index_select,
-    masked_select,
-    narrow,
-    repeat_interleave,
-    roll,
-    scatter,
-    scatter_add,
-)
-from nnlite.ops.joining import cat, chunk, hstack, meshgrid, split, stack, unbind, vstack
-from nnlite.ops.limits import finfo, iinfo
-from nnlite.ops.operands import Size, is_tensor
-from nnlite.ops.products import bmm, dot, matmul, mm, outer
-from nnlite.ops.ranking import amax, amin, argmax, argmin, argsort, max, median, min, sort, topk
-from nnlite.ops.reductions import all, any, cumsum, logsumexp, mean, norm, prod, std, sum, var
-from nnlite.ops.sampling import (
-    bernoulli,
-    get_rng_state,
-    multinomial,
-    normal,
-    rand,
-    rand_like,
-    randint,
-    randn,
-    randn_like,
-    randperm,
-    set_rng_state,
-)
-from nnlite.ops.shapes import (
-    clone,
-    flatten,
-    flip,
-    movedim,
-    numel,
-    permute,
-    reshape,
-    squeeze,
-    t,
-    transpose,
-    tril,
-    triu,
-    unflatten,
-    unsqueeze,
-)
-from nnlite.serialization import load, save
-
-if _typing.TYPE_CHECKING:
-    from nnlite import data, distributed, explain, testing, train, utils, vision
-else:
-
-    def __getattr__(name):
-        """Load the larger subpackages on first use, to keep `import nnlite` quick."""
-        if name in ("data", "distributed", "explain", "testing", "train", "utils", "vision"):
-            return _importlib.import_module(f"nnlite.{name}")
-        raise AttributeError(f"module 'nnlite' has no attribute {name!r}")
-
+from nnlite.ops.activations import log_softmax as log_softmax, softmax as softmax
+from nnlite.ops.arithmetic import *
+from nnlite.ops.comparisons import *
+from nnlite.ops.counting import *
+from nnlite.ops.creation import *
+from nnlite.ops.dense import relu as relu
+from nnlite.ops.einsum import *
+from nnlite.ops.elementwise import *
+from nnlite.ops.indexing import *
+from nnlite.ops.joining import *
+from nnlite.ops.limits import *
+from nnlite.ops.operands import Size as Size, is_tensor as is_tensor
+from nnlite.ops.products import *
+from nnlite.ops.ranking import *
+from nnlite.ops.reductions import *
+from nnlite.ops.sampling import *
+from nnlite.ops.shapes import *
+from nnlite.serialization import load as load, save as save
 
 __version__ = "0.1.0"
 
+device, bool = _device.Device, _dtypes.bool_
 # PyTorch's other spellings.
-float, double, int, long = float32, float64, int32, int64
+float, double, half, int, long = float32, float64, float16, int32, int64
 clip, concat = clamp, cat
 
-__all__ = [
-    "FloatTensor",
-    "Generator",
-    "LongTensor",
-    "Size",
-    "Tensor",
-    "abs",
-    "add",
-    "addcdiv",
-    "addcmul",
-    "all",
-    "allclose",
-    "amax",
-    "amin",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "as_tensor",
-    "atan",
-    "autograd",
-    "bernoulli",
-    "bincount",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_xor",
-    "bmm",
-    "bool",
-    "cat",
-    "ceil",
-    "chunk",
-    "clamp",
-    "clamp_max",
-    "clamp_min",
-    "clip",
-    "clone",
-    "concat",
-    "cos",
-    "cosh",
-    "cuda",
-    "cumsum",
-    "data",
-    "device",
-    "diag",
-    "diagonal",
-    "distributed",
-    "div",
-    "dot",
-    "double",
-    "dtype",
-    "einsum",
-    "empty",
-    "empty_like",
-    "enable_grad",
-    "eq",
-    "equal",
-    "erf",
-    "exp",
-    "explain",
-    "expm1",
-    "eye",
-    "finfo",
-    "flatten",
-    "flip",
-    "float",
-    "float16",
-    "float32",
-    "float64",
-    "floor",
-    "floor_divide",
-    "from_dlpack",
-    "from_numpy",
-    "full",
-    "full_like",
-    "gather",
-    "ge",
-    "get_default_dtype",
-    "get_num_threads",
-    "get_rng_state",
-    "gt",
-    "hstack",
-    "iinfo",
-    "index_select",
-    "inf",
-    "inference_mode",
-    "int",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "is_grad_enabled",
-    "is_tensor",
-    "isclose",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "le",
-    "lerp",
-    "linalg",
-    "linspace",
-    "load",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "log_softmax",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "long",
-    "lt",
-    "manual_seed",
-    "masked_fill",
-    "masked_select",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "median",
-    "meshgrid",
-    "min",
-    "minimum",
-    "mm",
-    "movedim",
-    "mul",
-    "multinomial",
-    "nan",
-    "nan_to_num",
-    "narrow",
-    "ne",
-    "neg",
-    "nn",
-    "no_grad",
-    "nonzero",
-    "norm",
-    "normal",
-    "numel",
-    "ones",
-    "ones_like",
-    "optim",
-    "outer",
-    "permute",
-    "pi",
-    "pow",
-    "prod",
-    "rand",
-    "rand_like",
-    "randint",
-    "randn",
-    "randn_like",
-    "randperm",
-    "reciprocal",
-    "relu",
-    "remainder",
-    "repeat_interleave",
-    "reshape",
-    "roll",
-    "round",
-    "rsqrt",
-    "save",
-    "scatter",
-    "scatter_add",
-    "set_default_dtype",
-    "set_grad_enabled",
-    "set_num_threads",
-    "set_rng_state",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "softmax",
-    "sort",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "sub",
-    "sum",
-    "t",
-    "tan",
-    "tanh",
-    "tensor",
-    "testing",
-    "topk",
-    "train",
-    "transpose",
-    "tril",
-    "triu",
-    "uint8",
-    "unbind",
-    "unflatten",
-    "unique",
-    "unsqueeze",
-    "utils",
-    "var",
-    "vision",
-    "vstack",
-    "where",
-    "zeros",
-    "zeros_like",
-]
+if _typing.TYPE_CHECKING:
+    from nnlite import (
+        data as data,
+        distributed as distributed,
+        explain as explain,
+        testing as testing,
+        train as train,
+        utils as utils,
+        vision as vision,
+    )
+else:
+    #: The larger subpackages load on first use, to keep `import nnlite` quick.
+    _LAZY = ("data", "distributed", "explain", "testing", "train", "utils", "vision")
+    _INNER = ("core", "ops", "serialization")
+    __all__ = sorted({*_LAZY, *(n for n in dir() if n[0] != "_")} - {*_INNER})
+
+    def __getattr__(name):
+        if name in _LAZY:
+            return _importlib.import_module(f"nnlite.{name}")
+        raise AttributeError(f"module 'nnlite' has no attribute {name!r}")

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
-from nnlite.core import tape
+from nnlite.core import gradients
+from nnlite.core.apply import Node
+from nnlite.core.device import Device
 from nnlite.core.grad_mode import mode, no_grad
+from nnlite.core.interception import effect
+from nnlite.core.op import Op
 from nnlite.core.tensor import Tensor
-from nnlite.ops.creation import zeros_like
-from nnlite.ops.operands import TensorLike, colocated, is_tensor
-from nnlite.ops.recording import wrap
+from nnlite.core.tensor_base import wrap
+from nnlite.ops.creation import zeros, zeros_like
+from nnlite.ops.in_place import adopt
+from nnlite.ops.operands import Shape, TensorLike, colocated, is_tensor, read
 
 __all__ = ["Function", "FunctionCtx", "backward", "grad"]
 
@@ -29,7 +33,7 @@ def backward(
     """`Tensor.backward` from several results at once."""
     roots = _listed("backward", tensors)
     wanted = None if inputs is None else _listed("backward", inputs)
-    tape.backward(roots, _seeds(roots, grad_tensors), wanted, retain_graph, create_graph)
+    gradients.backward(roots, _seeds(roots, grad_tensors), wanted, retain_graph, create_graph)
 
 
 def grad(
@@ -55,8 +59,7 @@ def grad(
     for i, x in enumerate(wanted):
         if not x.requires_grad:
             raise RuntimeError(f"grad: input {i} does not have requires_grad=True")
-    walk = tape.BackwardPass(roots, _seeds(roots, grad_outputs), wanted, retain_graph, create_graph)
-    found = list(map(walk.finish().gradient, wanted))
+    found = gradients.of(roots, _seeds(roots, grad_outputs), wanted, retain_graph, create_graph)
     for i, x in enumerate(wanted):
         if found[i] is None and materialize_grads:
             found[i] = zeros_like(x, requires_grad=create_graph)
@@ -96,8 +99,7 @@ class FunctionCtx:
         self.needs_input_grad = needs_input_grad
         self._saved: tuple[Tensor | None, ...] = ()
         self._constant: tuple[Tensor, ...] = ()
-        self._result_indices: dict[int, int] = {}
-        self._node: Callable[[], tape.Node | None] = lambda: None
+        self._dirty: tuple[Tensor, ...] = ()
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep inputs or results. The backward pass stops if one has been overwritten."""
@@ -111,18 +113,14 @@ class FunctionCtx:
         """Keep these results off the tape."""
         self._constant = results
 
+    def mark_dirty(self, *inputs: Tensor) -> None:
+        """Say which inputs `forward` edits in place and returns."""
+        self._dirty = inputs
+
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
         """What `save_for_backward` was given."""
-        return tuple(None if x is None else self._back_on_tape(x) for x in self._saved)
-
-    def _back_on_tape(self, x: Tensor) -> Tensor:
-        """A saved result is kept off the tape, to avoid a cycle. Second derivatives need it on."""
-        if id(x) not in self._result_indices:
-            return x
-        result = x.detach()
-        result.grad_fn, result._result_index = self._node(), self._result_indices[id(x)]
-        return result.requires_grad_()
+        return self._saved
 
     if TYPE_CHECKING:
 
@@ -146,65 +144,106 @@ class Function:
     @classmethod
     def apply(cls, *inputs: Any) -> Any:
         """Run `forward`, and record it as one op."""
-        tensors = [x if isinstance(x, Tensor) else None for x in inputs]
-        ctx = FunctionCtx(tuple(x is not None and x.requires_grad for x in tensors))
-        with no_grad():
-            if cls.setup_context is None:
-                output = cls.forward(ctx, *inputs)
-            else:
-                output = cls.forward(*inputs)
-                cls.setup_context(ctx, inputs, output)
-        returned = output if isinstance(output, tuple) else (output,)
-        results = [_as_result(value) for value in returned]
-        if mode.recording and any(ctx.needs_input_grad):
-            _record(cls, ctx, tensors, returned, results)
-        return tuple(results) if isinstance(output, tuple) else results[0]
+        return _run(cls, *inputs)
+
+
+@effect("function")
+def _run(function: type[Function], *inputs: Any) -> Any:
+    edges = [x._edge() if isinstance(x, Tensor) else None for x in inputs]
+    ctx = FunctionCtx(tuple(map(bool, edges)))
+    with no_grad():
+        if function.setup_context is None:
+            output = function.forward(ctx, *inputs)
+        else:
+            output = function.forward(*inputs)
+            function.setup_context(ctx, inputs, output)
+    returned = output if isinstance(output, tuple) else (output,)
+    results = [_as_result(value) for value in returned]
+    if mode.recording and any(edges):
+        op = _Recorded(function, ctx, inputs, returned, results)
+        Node(op, inputs, edges, {}, [results[i] for i in op.places])
+        for i in op.places:
+            if any(returned[i] is x for x in ctx._dirty):
+                results[i] = adopt(function.__name__, returned[i], results[i])
+    ctx._dirty = ()
+    return tuple(results) if isinstance(output, tuple) else results[0]
 
 
 def _as_result(value: Any) -> Any:
     """A tensor object of its own, since `forward` may return one of its inputs."""
     if isinstance(value, Tensor):
-        return value.detach()
+        value._memory.shared = True
+        return value._alias()
     return wrap(value) if hasattr(value, "dtype") else value
 
 
-def _record(
-    function: type[Function],
-    ctx: FunctionCtx,
-    inputs: list[Tensor | None],
-    returned: tuple[Any, ...],
-    results: list[Any],
-) -> None:
-    name, constant = function.__name__, set(map(id, ctx._constant))
-    places = [
-        i
-        for i, y in enumerate(results)
-        if is_tensor(y) and y.is_floating_point() and id(returned[i]) not in constant
-    ]
-    templates = [y.detach() if is_tensor(y) else None for y in results]
+class _Recorded(Op):
+    """One call of a `Function`, as an op for the tape."""
 
-    def backward(needs: Sequence[bool], grads: tape.Grads) -> tape.Grads:
-        # Copies, so that a backward which edits its gradient cannot spoil another op's.
-        given = {i: g.clone() for i, g in zip(places, grads, strict=True) if g is not None}
-        filled = [
-            given[i] if i in given else None if y is None else zeros_like(y)
-            for i, y in enumerate(templates)
+    def __init__(
+        self,
+        function: type[Function],
+        ctx: FunctionCtx,
+        inputs: Sequence[Any],
+        returned: Sequence[Any],
+        results: Sequence[Any],
+    ) -> None:
+        self.name, self.kind, self.saves_result = function.__name__, "fused", True
+        self.function, self.ctx = function, ctx
+        constant, dirty = set(map(id, ctx._constant)), set(map(id, ctx._dirty))
+        #: Which of the results are on the tape.
+        self.places = [
+            i
+            for i, y in enumerate(results)
+            if is_tensor(y) and y.is_floating_point() and id(returned[i]) not in constant
         ]
-        found = function.backward(ctx, *filled)
+        self.results = [(y.shape, y.dtype, y.device) if is_tensor(y) else None for y in results]
+        self.inputs = [(x.shape, x.device) if is_tensor(x) else None for x in inputs]
+        given = set(map(id, inputs)) - dirty
+        self.positions = {
+            id(returned[i]): len(inputs) + n
+            for n, i in enumerate(self.places)
+            if id(returned[i]) not in given
+        }
+
+    def save(self, needs: Sequence[Any], operands: Sequence[Any]) -> dict[Any, Any]:
+        """The node takes over what was saved, so that it can check it and free it."""
+        saved, self.ctx._saved, self.ctx._constant = self.ctx._saved, (), ()
+        return {
+            i: operands[self.positions[id(x)]] if id(x) in self.positions else x
+            for i, x in enumerate(saved)
+        }
+
+    def backward(self, needs: Sequence[bool], grads: Sequence[Any], known: dict[Any, Any]) -> Any:
+        # Copies, so that a backward which edits its gradient cannot spoil another op's.
+        given = {i: g.clone() for i, g in zip(self.places, grads, strict=True)}
+        filled = [
+            given[i] if i in given else y and zeros(y[0], dtype=y[1], device=y[2])
+            for i, y in enumerate(self.results)
+        ]
+        self.ctx._saved = tuple(known[i] for i in range(len(known)) if i in known)
+        try:
+            found = self.function.backward(self.ctx, *filled)
+        finally:
+            self.ctx._saved = ()
         found = found if isinstance(found, tuple | list) else (found,)
-        if len(found) < len(inputs) or any(g is not None for g in found[len(inputs) :]):
+        count = len(self.inputs)
+        if len(found) < count or any(g is not None for g in found[count:]):
             raise RuntimeError(
-                f"{name}.backward: returned {len(found)} gradients, expected {len(inputs)}: one, "
+                f"{self.name}.backward: returned {len(found)} gradients, expected {count}: one, "
                 "or None, for each input of forward"
             )
         return [
-            None if g is None or not need else colocated(f"{name}.backward", x, g)[1]
-            for x, need, g in zip(inputs, needs, found, strict=False)
+            self._fitted(g, *x) if g is not None and need and x else None
+            for x, need, g in zip(self.inputs, needs, found, strict=False)
         ]
 
-    node = tape.Node(name, [results[i] for i in places], inputs, backward, ctx._saved)
-    ctx._node = weakref.ref(node)
-    saved, given = set(map(id, ctx._saved)), set(map(id, inputs))
-    ctx._result_indices = {
-        id(returned[i]): n for n, i in enumerate(places) if id(returned[i]) in saved - given
-    }
+    def _fitted(self, found: TensorLike, shape: Shape, device: Device) -> Tensor:
+        grad = read(f"{self.name}.backward", found).to(device)
+        sizes = zip(shape[::-1], grad.shape[::-1], strict=False)
+        if grad.ndim < len(shape) or any(own not in (1, got) for own, got in sizes):
+            raise ValueError(
+                f"{self.name}: got a gradient of shape {grad.shape} for an input of shape {shape}"
+            )
+        grad._memory.shared = True
+        return grad

@@ -1,7 +1,9 @@
 """The GPU: whether there is one, waiting for it, and its memory. CuPy is imported on first use."""
 
 from nnlite.core import random
-from nnlite.core.device import Device, DeviceLike, array_module, gpu_problem, raise_bad_index
+from nnlite.core.device import Device, DeviceLike, array_module
+from nnlite.core.gpu import gpu_problem
+from nnlite.core.value_checks import raise_bad_index
 
 __all__ = [
     "current_device",

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from nnlite.core.tensor import Tensor
 from nnlite.ops import reductions
 from nnlite.ops.operands import Dims, TensorLike, read
+from nnlite.ops.precision import widened
 
 __all__ = ["norm", "vector_norm"]
 
 
+@widened
 def vector_norm(
     x: TensorLike, ord: float = 2, dim: Dims | None = None, keepdim: bool = False
 ) -> Tensor:

@@ -7,3 +7,6 @@ enabled = os.environ.get("NNLITE_KERNELS", "1") != "0"
 
 #: True makes kernels accept work that is too small to pay for them, so that tests reach them.
 forced = False
+
+#: An array with fewer elements than this is left to NumPy. Parameters may have twice as many.
+SMALL = 2048

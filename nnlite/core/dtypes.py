@@ -5,6 +5,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+__all__ = [
+    "float16",
+    "float32",
+    "float64",
+    "get_default_dtype",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "set_default_dtype",
+    "uint8",
+]
+
 DType: TypeAlias = np.dtype[Any]
 
 bool_: DType = np.dtype("bool")

@@ -1,10 +1,12 @@
-"""Whether ops are recorded on the tape. Each thread has its own switch."""
+"""Whether ops are recorded on the tape, and who intercepts them. Each thread has its own mode."""
 
 import functools
 import inspect
 import threading
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
+
+__all__ = ["enable_grad", "inference_mode", "is_grad_enabled", "no_grad", "set_grad_enabled"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -13,6 +15,8 @@ class _Mode(threading.local):
     def __init__(self) -> None:
         self.recording = True
         self.outer: list[bool] = []
+        #: The innermost `Interceptor`, if any.
+        self.interceptor: Any = None
 
 
 mode = _Mode()

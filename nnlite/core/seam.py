@@ -5,6 +5,7 @@
 
 import functools
 import importlib
+import threading
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -12,7 +13,19 @@ from typing import Any
 import numpy as np
 
 from nnlite.core.device import Array
-from nnlite_kernels import Result, interrupts, settings
+from nnlite.core.dtypes import DType, float16, float32
+from nnlite.core.numerics import without_warnings
+from nnlite.core.op import Formula, Op, Options
+from nnlite.core.tensor_base import TensorBase, wrap
+from nnlite_kernels import Backward, interrupts, settings
+
+
+class _Last(threading.local):
+    #: The name of the last op or update that a kernel took in this thread.
+    kernel = ""
+
+
+last = _Last()
 
 
 @functools.cache
@@ -21,12 +34,76 @@ def _back_end(on_host: bool) -> ModuleType:
         return importlib.import_module("nnlite_kernels.cpu" if on_host else "nnlite_kernels.cuda")
 
 
-def run_op(name: str, arrays: Sequence[Array | None], options: Mapping[str, Any]) -> Result | None:
-    """An op's result and its first-order backward, or None if no kernel takes this call."""
+def stand_in(op: Op, arrays: Sequence[Any], needs: Sequence[Any], options: Options) -> Any:
+    """An op's value and its first-order backward, or None to leave the call to the op itself."""
+    for first in arrays:
+        if hasattr(first, "dtype"):
+            break
+    else:
+        return None
+    if first.dtype is float16 and op.is_differentiable and op.kind not in ("view", "copy"):
+        return _in_float32(op, arrays, needs, options)
     if not settings.enabled:
         return None
-    kernel = _back_end(isinstance(arrays[0], np.ndarray)).OPS.get(name)
-    return None if kernel is None else kernel(*arrays, **options)
+    kernel = _back_end(isinstance(first, np.ndarray)).OPS.get(op.name)
+    if kernel is None or (found := kernel(*arrays, **options)) is None:
+        return None
+    last.kernel = op.name
+    return found
+
+
+def free_name(definition: Formula) -> str:
+    """A function's name. If one of nnlite's own kernels has it, the module's goes in front."""
+    name = definition.__name__.lstrip("_")
+    return f"{definition.__module__}.{name}" if name in _back_end(True).BUILT_IN else name
+
+
+def _in_float32(op: Op, arrays: Sequence[Any], needs: Sequence[Any], options: Options) -> Any:
+    """float16 overflows at 65,504, so an op and its gradient work in float32, and round once."""
+    wide = [_converted(x, float16, float32) for x in arrays]
+    value, shortcut = stand_in(op, wide, needs, options) or op.forward(wide, needs, options)
+    results = value if type(value) is tuple else (value,)
+
+    def backward(needs: Sequence[bool], *grads: Array) -> Any:
+        given = [_converted(g, float16, float32) for g in grads]
+        if shortcut:
+            return shortcut(needs, *given)
+        known = {"input_shape": np.shape(wide[0]), **options, **op.save(needs, (*wide, *results))}
+        found = without_warnings().run(op.backward, needs, given, known)
+        return [None if g is None else g.copy() for g in found]
+
+    narrow = [_converted(y, float32, float16) for y in results]
+    return tuple(narrow) if type(value) is tuple else narrow[0], backward
+
+
+def _converted(x: Any, source: DType, target: DType) -> Any:
+    if getattr(x, "dtype", None) is not source:
+        return x
+    return without_warnings().run(x.astype, target)
+
+
+class Shortcut:
+    """A stand-in's backward. It reads the arrays of the forward pass, and is not on the tape."""
+
+    __slots__ = ("_backward", "_memories")
+
+    def __init__(
+        self, backward: Backward, op: Op, inputs: Sequence[Any], results: Sequence[TensorBase]
+    ) -> None:
+        read = (*inputs, *results) if op.saves_result else inputs
+        self._backward = backward
+        self._memories = [x._memory for x in read if isinstance(x, TensorBase)]
+
+    def holds_since(self, time: int) -> bool:
+        """Whether nothing that it may read has been edited."""
+        for memory in self._memories:  # noqa: SIM110  A generator would take twice as long.
+            if memory.last_edit[0] > time:
+                return False
+        return True
+
+    def __call__(self, needs: Sequence[bool], grads: Sequence[TensorBase]) -> list[Any]:
+        found = self._backward(needs, *[g.array for g in grads])
+        return [None if g is None else wrap(g, False) for g in found]
 
 
 def run_update(
@@ -46,6 +123,7 @@ def run_update(
     back_end = _back_end(isinstance(params[0], np.ndarray))
     kernel = back_end.UPDATES.get(name)
     if kernel is not None and kernel(params, grads, slots, steps, options):
+        last.kernel = name
         return True
     return updates_are_held(params[0])
 

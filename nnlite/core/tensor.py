@@ -1,8 +1,9 @@
-"""The tensor: an array, whether it needs a gradient, and the record of what made it."""
+"""The tensor as users see it: `TensorBase`, its properties and conversions, and its methods."""
 
 from __future__ import annotations
 
 import builtins
+import copy
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
@@ -10,66 +11,40 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnlite.core import dtypes, tape
+from nnlite.core import dtypes, gradients, views
+from nnlite.core.apply import apply
 from nnlite.core.device import Array, Device, DeviceLike, array_module, device_of, is_array, to_host
 from nnlite.core.dtypes import DType
+from nnlite.core.grad_mode import no_grad
+from nnlite.core.gradient_hooks import GradientHooks, Hook
 from nnlite.core.hooks import Handle
-from nnlite.ops import (
-    activations,
-    arithmetic,
-    comparisons,
-    counting,
-    creation,
-    elementwise,
-    in_place,
-    indexing,
-    joining,
-    operands,
-    products,
-    ranking,
-    reductions,
-    sampling,
-    shapes,
-)
-from nnlite.ops.operands import Operand, Shape, TensorLike
-from nnlite.ops.recording import wrap
+from nnlite.core.memory import clock
+from nnlite.core.primitives import ALIAS
+from nnlite.core.tensor_base import TensorBase
+from nnlite.ops import arithmetic, creation, operands
+from nnlite.ops.methods import Methods
+from nnlite.ops.operands import Operand, Size, TensorLike
 
 
-def _reflected(op: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
-    return lambda self, other: op(other, self)
-
-
-class Tensor:
+class Tensor(TensorBase, Methods):
     """An n-dimensional array that can find gradients. Make one with `nnlite.tensor` and its kin.
 
     `Tensor(data)` converts to the default float, and `Tensor(2, 3)` has that shape, as in PyTorch.
     """
 
-    #: The values, as a NumPy or CuPy array. The tape does not see writes through it.
-    array: Array
-    #: The op that made this tensor, or None for a leaf.
-    grad_fn: tape.Node | None = None
-    retains_grad = False
-    _result_index = 0
-    _requires_grad = False
-    _grad: Tensor | None = None
-    #: For a `.grad`, so that `diagnose` can tell if it is never zeroed: its leaf's version when
-    #: the sum began, its own after the last term, and whether the leaf changed between terms.
-    _summed = (-1, -1, False)
-    _hooks: dict[object, tuple[builtins.int, tape.Hook]] | None = None
-    #: How often the memory was edited in place. A list, so that all views share one count.
-    _version: list[builtins.int]
+    __apply__ = staticmethod(apply)
 
     def __init__(self, *data: Any, requires_grad: builtins.bool = False) -> None:
-        self.array, self._version = creation.typed(data, dtypes.get_default_dtype()).array, [0]
-        self.requires_grad = requires_grad
+        source = apply(ALIAS, creation.typed(data, dtypes.get_default_dtype()))
+        vars(self).update(vars(source))
+        if requires_grad:
+            self.requires_grad = True
 
     # What it is.
 
     @property
-    def shape(self) -> Shape:
-        shape: Shape = self.array.shape
-        return shape
+    def shape(self) -> Size:
+        return Size(self.array.shape)
 
     @property
     def ndim(self) -> builtins.int:
@@ -95,10 +70,10 @@ class Tensor:
     def size(self, dim: builtins.int | None = None) -> Any:
         """The shape, or the size of one axis."""
         if dim is None:
-            return operands.Size(self.shape)
+            return self.shape
         if self.ndim == 0:
             raise IndexError(f"size: got dim {dim}, but the tensor has no axes")
-        return self.shape[operands.axis("size", dim, self.ndim)]
+        return self.array.shape[operands.axis("size", dim, self.array.ndim)]
 
     def dim(self) -> builtins.int:
         return self.array.ndim
@@ -121,7 +96,7 @@ class Tensor:
 
     @property
     def requires_grad(self) -> builtins.bool:
-        return self._requires_grad
+        return self.grad_fn is not None or self._requires_grad
 
     @requires_grad.setter
     def requires_grad(self, needed: builtins.bool) -> None:
@@ -130,15 +105,17 @@ class Tensor:
         if not needed and self.grad_fn is not None:
             raise RuntimeError("requires_grad: this tensor is on the tape. Use detach() instead")
         self._requires_grad = builtins.bool(needed)
+        if needed and self.grad_fn is None:
+            self._view = None  # A leaf's gradient goes no further.
 
     def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
         self.requires_grad = requires_grad
         return self
 
     @property
-    def is_leaf(self) -> builtins.bool:
-        """Whether no recorded op made this tensor. Only leaves receive a `.grad`."""
-        return self.grad_fn is None
+    def _version(self) -> builtins.int:
+        """A number that grows with each edit in place."""
+        return max(self._memory.last_edit, self._last_swap)[0]
 
     @property
     def grad(self) -> Tensor | None:
@@ -148,7 +125,7 @@ class Tensor:
     @grad.setter
     def grad(self, grad: TensorLike | None) -> None:
         if grad is not None:
-            _, grad = operands.alike("grad", self, grad)
+            _, grad = operands.same_dtype("grad", self, grad)
             if grad.shape != self.shape:
                 raise ValueError(f"grad: got shape {grad.shape}, expected {self.shape}")
         self._grad = None if grad is None else operands.read("grad", grad)
@@ -164,16 +141,20 @@ class Tensor:
         start = None if gradient is None else operands.colocated("backward", self, gradient)[1]
         if inputs is not None:
             inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
-        tape.backward([self], [start], inputs, retain_graph, create_graph)
+        gradients.backward([self], [start], inputs, retain_graph, create_graph)
 
     def detach(self) -> Tensor:
         """The same memory, off the tape."""
-        return wrap(self.array, view_of=self)
+        self._memory.shared = True
+        alias = self._alias()
+        if self._view is not None and (base := views.base_of(self)) is not self:
+            alias._view = views.View(base._alias(), self._view.trail)
+        return alias
 
     def detach_(self) -> Self:
         """Take this tensor itself off the tape."""
-        self.grad_fn, self._result_index, self._requires_grad = None, 0, False
-        self.retains_grad = False
+        self._view = self.detach()._view
+        self._tie(None, 0)
         return self
 
     @property
@@ -188,50 +169,31 @@ class Tensor:
             source = source.to(self)
         if self._requires_grad and not source.is_floating_point():
             raise TypeError(f"data: got dtype {source.dtype}, expected a float dtype")
-        self.array, self._version = source.array, source._version
+        if source.array is not self.array:
+            source._memory.shared = True
+            self.array, self._memory, self._view = source.array, source._memory, None
+            self._last_swap = next(clock), "an assignment to .data"
 
-    def register_hook(self, hook: tape.Hook) -> Handle:
+    def register_hook(self, hook: Hook) -> Handle:
         """Call `hook(grad)` once this tensor's gradient is known. It may return a replacement."""
-        if not self._requires_grad:
+        if not self.requires_grad:
             raise RuntimeError("register_hook: got a tensor that does not need a gradient")
-        source = tape.source_of(self)
-        source._hooks = {} if source._hooks is None else source._hooks
-        return Handle(source._hooks, (self._result_index, hook))
+        return Handle(GradientHooks.of(self.grad_fn or self).hooks, (self._result_index, hook))
 
     def retain_grad(self) -> None:
         """Fill in `.grad` for this tensor too, although it is not a leaf."""
-        if self.retains_grad or (self.is_leaf and self._requires_grad):
-            return
-        reference = weakref.ref(self)  # A node must not keep its own result alive.
+        if not self.requires_grad:
+            raise RuntimeError("retain_grad: got a tensor that does not need a gradient")
+        if self.grad_fn is not None:
+            GradientHooks.of(self.grad_fn).retained[self._result_index] = weakref.ref(self)
 
-        def keep(grad: Tensor) -> None:
-            if (tensor := reference()) is not None:
-                tensor._accumulate(grad.clone())
-
-        self.register_hook(keep)
-        self.retains_grad = True
-
-    def _accumulate(self, grad: Tensor) -> None:
-        total = self._grad
-        if total is None:
-            self._grad, grad._summed = grad, (self._version[0], grad._version[0], False)
-        elif total._requires_grad or grad._requires_grad:
-            self._grad = total + grad
-        else:
-            began, edits, _ = total._summed
-            if edits != total._version[0]:  # Edited since, as by zero_(): a new sum begins.
-                began = self._version[0]
-            total.array += grad.array
-            total._version[0] += 1
-            total._summed = (began, total._version[0], began != self._version[0])
+    @property
+    def retains_grad(self) -> builtins.bool:
+        hooks: Any = self.grad_fn and self.grad_fn._hooks
+        return builtins.bool(hooks) and self._result_index in hooks.retained
 
     def _clear_grad(self, set_to_none: builtins.bool) -> None:
         self._grad = None if set_to_none or self._grad is None else self._grad.detach().zero_()
-
-    def _one(self) -> Tensor:
-        one = np.empty_like(self.array)
-        one.fill(1)
-        return wrap(one)
 
     # Conversions.
 
@@ -299,7 +261,12 @@ class Tensor:
         """A NumPy array that shares this tensor's memory."""
         if self.is_cuda:
             raise TypeError(f"numpy: got a tensor on {self.device}. Call .cpu() first")
-        return self.array.view()
+        return self._exported().view()
+
+    def _exported(self) -> Array:
+        """The array, for another library to share."""
+        self._memory.shared = True
+        return self.array
 
     # Python's and NumPy's protocols.
 
@@ -311,23 +278,38 @@ class Tensor:
 
     @property
     def __cuda_array_interface__(self) -> Any:
-        return self.array.__cuda_array_interface__  # type: ignore[attr-defined]
+        return self._exported().__cuda_array_interface__  # type: ignore[attr-defined]
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.array.__dlpack__(**options)
+        return self._exported().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
         return self.array.__dlpack_device__()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy or a pickle is a leaf: the tape and the hooks stay behind."""
-        left = ("grad_fn", "retains_grad", "_result_index", "_hooks")
-        return {name: value for name, value in vars(self).items() if name not in left}
+        left = ("_node", "_result_index", "_hooks", "_view", "_last_swap")
+        state = {name: value for name, value in vars(self).items() if name not in left}
+        return state | {"array": self._exported()}
+
+    def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Self:
+        """The copy of a view is that view of its base's copy."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        state, shared = self.__getstate__(), {}
+        if (base := views.base_of(self)) is not self:
+            with no_grad():
+                view = views.follow(copy.deepcopy(base, memo), views.path_to(self))
+            shared = {name: getattr(view, name) for name in ("array", "_memory", "_view")}
+        own = {name: value for name, value in state.items() if name not in shared}
+        vars(twin).update(copy.deepcopy(own, memo) | shared)
+        return twin
 
     def __len__(self) -> builtins.int:
         return len(self.array)
 
     def __iter__(self) -> Iterator[Tensor]:
+        if self.ndim == 0:
+            raise TypeError("iter: got a tensor with no axes, expected at least one")
         return iter(self.unbind())
 
     def __contains__(self, value: Operand) -> builtins.bool:
@@ -361,7 +343,7 @@ class Tensor:
             parts.append(f"device='{self.device}'")
         if self.dtype not in (dtypes.get_default_dtype(), dtypes.int64, dtypes.bool_):
             parts.append(f"dtype={self.dtype}")
-        if self._requires_grad:
+        if self.requires_grad:
             parts.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
         return f"tensor({', '.join(parts)})"
 
@@ -373,50 +355,6 @@ class Tensor:
 
     def __pos__(self) -> Self:
         return self
-
-    __add__ = arithmetic.add
-    __radd__ = _reflected(arithmetic.add)
-    __iadd__ = in_place.augmented(arithmetic.add)
-    __sub__ = arithmetic.sub
-    __rsub__ = _reflected(arithmetic.sub)
-    __isub__ = in_place.augmented(arithmetic.sub)
-    __mul__ = arithmetic.mul
-    __rmul__ = _reflected(arithmetic.mul)
-    __imul__ = in_place.augmented(arithmetic.mul)
-    __truediv__ = arithmetic.div
-    __rtruediv__ = _reflected(arithmetic.div)
-    __itruediv__ = in_place.augmented(arithmetic.div)
-    __floordiv__ = arithmetic.floor_divide
-    __rfloordiv__ = _reflected(arithmetic.floor_divide)
-    __ifloordiv__ = in_place.augmented(arithmetic.floor_divide)
-    __mod__ = arithmetic.remainder
-    __rmod__ = _reflected(arithmetic.remainder)
-    __imod__ = in_place.augmented(arithmetic.remainder)
-    __pow__ = arithmetic.pow
-    __rpow__ = _reflected(arithmetic.pow)
-    __ipow__ = in_place.augmented(arithmetic.pow)
-    __matmul__ = products.matmul
-    __rmatmul__ = _reflected(products.matmul)
-    __and__ = comparisons.bitwise_and
-    __rand__ = _reflected(comparisons.bitwise_and)
-    __iand__ = in_place.augmented(comparisons.bitwise_and)
-    __or__ = comparisons.bitwise_or
-    __ror__ = _reflected(comparisons.bitwise_or)
-    __ior__ = in_place.augmented(comparisons.bitwise_or)
-    __xor__ = comparisons.bitwise_xor
-    __rxor__ = _reflected(comparisons.bitwise_xor)
-    __ixor__ = in_place.augmented(comparisons.bitwise_xor)
-    __lt__ = comparisons.lt
-    __le__ = comparisons.le
-    __gt__ = comparisons.gt
-    __ge__ = comparisons.ge
-    __neg__ = arithmetic.neg
-    __abs__ = elementwise.abs
-    __invert__ = comparisons.bitwise_not
-    __getitem__ = indexing.getitem
-    __setitem__ = in_place.setitem
-
-    # Ops. A method is the function of the same name: `x.sum(0)` is `nnlite.sum(x, 0)`.
 
     @property
     def T(self) -> Tensor:
@@ -439,185 +377,8 @@ class Tensor:
     def where(self, condition: TensorLike, other: Operand) -> Tensor:
         return arithmetic.where(condition, self, other)
 
-    add = arithmetic.add
-    sub = arithmetic.sub
-    mul = arithmetic.mul
-    div = arithmetic.div
-    neg = arithmetic.neg
-    pow = arithmetic.pow
-    floor_divide = arithmetic.floor_divide
-    remainder = arithmetic.remainder
-    maximum = arithmetic.maximum
-    minimum = arithmetic.minimum
-    clamp = arithmetic.clamp
-    clamp_min = arithmetic.clamp_min
-    clamp_max = arithmetic.clamp_max
-    lerp = arithmetic.lerp
-    addcmul = arithmetic.addcmul
-    addcdiv = arithmetic.addcdiv
-    masked_fill = arithmetic.masked_fill
 
-    abs = elementwise.abs
-    sign = elementwise.sign
-    exp = elementwise.exp
-    expm1 = elementwise.expm1
-    log = elementwise.log
-    log1p = elementwise.log1p
-    log2 = elementwise.log2
-    log10 = elementwise.log10
-    sqrt = elementwise.sqrt
-    rsqrt = elementwise.rsqrt
-    reciprocal = elementwise.reciprocal
-    square = elementwise.square
-    sin = elementwise.sin
-    cos = elementwise.cos
-    tan = elementwise.tan
-    atan = elementwise.atan
-    sinh = elementwise.sinh
-    cosh = elementwise.cosh
-    erf = elementwise.erf
-    floor = elementwise.floor
-    ceil = elementwise.ceil
-    round = elementwise.round
-    nan_to_num = elementwise.nan_to_num
-
-    relu = activations.relu
-    tanh = activations.tanh
-    sigmoid = activations.sigmoid
-    softmax = activations.softmax
-    log_softmax = activations.log_softmax
-
-    eq = comparisons.eq
-    ne = comparisons.ne
-    lt = comparisons.lt
-    le = comparisons.le
-    gt = comparisons.gt
-    ge = comparisons.ge
-    logical_and = comparisons.logical_and
-    logical_or = comparisons.logical_or
-    logical_xor = comparisons.logical_xor
-    logical_not = comparisons.logical_not
-    bitwise_and = comparisons.bitwise_and
-    bitwise_or = comparisons.bitwise_or
-    bitwise_xor = comparisons.bitwise_xor
-    bitwise_not = comparisons.bitwise_not
-    isnan = comparisons.isnan
-    isinf = comparisons.isinf
-    isfinite = comparisons.isfinite
-    isclose = comparisons.isclose
-    allclose = comparisons.allclose
-    equal = comparisons.equal
-
-    sum = reductions.sum
-    mean = reductions.mean
-    prod = reductions.prod
-    cumsum = reductions.cumsum
-    var = reductions.var
-    std = reductions.std
-    norm = reductions.norm
-    logsumexp = reductions.logsumexp
-    all = reductions.all
-    any = reductions.any
-
-    max = ranking.max
-    min = ranking.min
-    amax = ranking.amax
-    amin = ranking.amin
-    argmax = ranking.argmax
-    argmin = ranking.argmin
-    sort = ranking.sort
-    argsort = ranking.argsort
-    topk = ranking.topk
-    median = ranking.median
-
-    nonzero = counting.nonzero
-    bincount = counting.bincount
-    unique = counting.unique
-
-    clone = shapes.clone
-    contiguous = shapes.contiguous
-    reshape = shapes.reshape
-    flatten = shapes.flatten
-    unflatten = shapes.unflatten
-    squeeze = shapes.squeeze
-    unsqueeze = shapes.unsqueeze
-    permute = shapes.permute
-    transpose = shapes.transpose
-    t = shapes.t
-    movedim = shapes.movedim
-    expand = shapes.expand
-    repeat = shapes.repeat
-    flip = shapes.flip
-    tril = shapes.tril
-    triu = shapes.triu
-
-    split = joining.split
-    chunk = joining.chunk
-    unbind = joining.unbind
-
-    narrow = indexing.narrow
-    masked_select = indexing.masked_select
-    gather = indexing.gather
-    scatter = indexing.scatter
-    scatter_add = indexing.scatter_add
-    index_select = indexing.index_select
-    roll = indexing.roll
-    repeat_interleave = indexing.repeat_interleave
-    diag = indexing.diag
-    diagonal = indexing.diagonal
-
-    matmul = products.matmul
-    mm = products.mm
-    bmm = products.bmm
-    dot = products.dot
-    outer = products.outer
-
-    new_zeros = creation.new_zeros
-    new_empty = creation.new_zeros
-    new_ones = creation.new_ones
-    new_full = creation.new_full
-    new_tensor = creation.new_tensor
-
-    multinomial = sampling.multinomial
-    bernoulli = sampling.bernoulli
-
-    clip = arithmetic.clamp
-    view = shapes.reshape
-
-    # Edits in place, for tensors off the tape.
-
-    copy_ = in_place.copy_
-    fill_ = in_place.fill_
-    zero_ = in_place.zero_
-    uniform_ = sampling.uniform_
-    normal_ = sampling.normal_
-    bernoulli_ = sampling.bernoulli_
-    add_ = in_place.edit(arithmetic.add)
-    sub_ = in_place.edit(arithmetic.sub)
-    mul_ = in_place.edit(arithmetic.mul)
-    div_ = in_place.edit(arithmetic.div)
-    neg_ = in_place.edit(arithmetic.neg)
-    pow_ = in_place.edit(arithmetic.pow)
-    clamp_ = in_place.edit(arithmetic.clamp)
-    clamp_min_ = in_place.edit(arithmetic.clamp_min)
-    clamp_max_ = in_place.edit(arithmetic.clamp_max)
-    lerp_ = in_place.edit(arithmetic.lerp)
-    addcmul_ = in_place.edit(arithmetic.addcmul)
-    addcdiv_ = in_place.edit(arithmetic.addcdiv)
-    masked_fill_ = in_place.edit(arithmetic.masked_fill)
-    abs_ = in_place.edit(elementwise.abs)
-    sqrt_ = in_place.edit(elementwise.sqrt)
-    exp_ = in_place.edit(elementwise.exp)
-    log_ = in_place.edit(elementwise.log)
-    relu_ = in_place.edit(activations.relu)
-    tanh_ = in_place.edit(activations.tanh)
-    sigmoid_ = in_place.edit(activations.sigmoid)
-    tril_ = in_place.edit(shapes.tril)
-    triu_ = in_place.edit(shapes.triu)
-    scatter_ = in_place.edit(indexing.scatter)
-    scatter_add_ = in_place.edit(indexing.scatter_add)
-    squeeze_ = in_place.reshaping(shapes.squeeze)
-    unsqueeze_ = in_place.reshaping(shapes.unsqueeze)
+TensorBase.result_class = Tensor
 
 
 def _is_operand(value: object) -> bool:

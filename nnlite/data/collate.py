@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
-from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +10,7 @@ import numpy as np
 
 from nnlite.core import dtypes
 from nnlite.core.device import is_array
+from nnlite.core.nested import map_nested, rebuilt
 from nnlite.core.tensor import Tensor
 from nnlite.ops.creation import as_tensor, tensor
 from nnlite.ops.joining import cat, stack
@@ -128,7 +127,7 @@ def _by_field(batch: Sequence[Any], collate: Callable[[Any, Sequence[Any]], Any]
     if isinstance(first, Mapping):
         if odd := [list(sample) for sample in batch if sample.keys() != first.keys()]:
             raise ValueError(f"collate: got the keys {odd[0]}, expected {list(first)}")
-        return _like(first, {key: collate(key, [sample[key] for sample in batch]) for key in first})
+        return rebuilt(first, [collate(key, [sample[key] for sample in batch]) for key in first])
     if not isinstance(first, Sequence):
         raise TypeError(
             f"collate: got {type(first).__name__}, expected tensors, arrays, numbers or strings, "
@@ -143,22 +142,11 @@ def _by_field(batch: Sequence[Any], collate: Callable[[Any, Sequence[Any]], Any]
     return first._make(fields) if hasattr(first, "_make") else fields
 
 
-def _like(sample: Mapping[Any, Any], fields: dict[Any, Any]) -> Any:
-    """`fields` in the class of `sample`, which may offer them as attributes."""
-    if type(sample) is dict or not isinstance(sample, dict | UserDict):
-        return fields
-    result = copy.copy(sample)
-    result.update(fields)
-    return result
-
-
 def map_tensors(change: Callable[[Any], Any], batch: Any) -> Any:
     """The batch, with `change` applied to each tensor and numeric array in it."""
-    if isinstance(batch, Tensor) or (is_array(batch) and batch.dtype.kind in "biuf"):
-        return change(batch)
-    if isinstance(batch, Mapping):
-        return _like(batch, {key: map_tensors(change, value) for key, value in batch.items()})
-    if isinstance(batch, list | tuple):
-        rebuild = getattr(batch, "_make", type(batch))
-        return rebuild(map_tensors(change, item) for item in batch)
-    return batch
+
+    def visit(x: Any) -> Any:
+        is_numeric = isinstance(x, Tensor) or (is_array(x) and x.dtype.kind in "biuf")
+        return change(x) if is_numeric else x
+
+    return map_nested(visit, batch)

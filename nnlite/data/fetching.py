@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnlite.core.device import CPU, Array, Device, check_range, device_of, move
+from nnlite.core.device import CPU, Array, Device, device_of, move
 from nnlite.core.random import seeded_globals, subseed
 from nnlite.core.tensor import Tensor
+from nnlite.core.value_checks import check_range
 from nnlite.data import samplers
 from nnlite.data.datasets import as_indices, fetch_samples
 from nnlite.data.workers import Pool, this_process

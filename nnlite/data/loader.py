@@ -232,7 +232,7 @@ class DataLoader(Generic[Sample]):
         """Small tensors' copies on the device, made again only when the tensors have changed."""
         if self.device is None or sum(x.array.nbytes for x in tensors) > _RESIDENT_BYTES:
             return tensors
-        versions = [(id(x.array), x._version[0]) for x in tensors]
+        versions = [(id(x.array), x._version) for x in tensors]
         if versions != self._resident[0]:
             sources = [x.array for x in tensors]  # Held, so that no other array takes their ids.
             self._resident = versions, sources, [x.to(self.device) for x in tensors]

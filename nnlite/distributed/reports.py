@@ -11,7 +11,7 @@ import numpy as np
 
 from nnlite.core.device import Array
 from nnlite.core.tensor import Tensor
-from nnlite.ops.recording import wrap
+from nnlite.core.tensor_base import wrap
 from nnlite.train.metric import on_host
 from nnlite.train.tally import Tally
 from nnlite.train.trainer import Trainer

@@ -31,8 +31,13 @@ _REARRANGING = {
     "clone",
     "cast",
     "take",
+    "alias",
+    "stack",
+    "unbind",
     "dropout",
 }
+#: These, and adding a small constant, leave probabilities as they are.
+_KEEP_PROBABILITIES = ("cat", "split", "where", "clamp", "clamp_min", "clamp_max")
 _TAKE_RAW_SCORES = {"cross_entropy", "log_softmax", "binary_cross_entropy_with_logits"}
 #: For each kind of layer, the axis of its units in its result and in its parameters.
 _UNIT_AXES = {
@@ -115,8 +120,7 @@ class _Case:
 
     def squashed_twice(self) -> Iterator[Finding]:
         for op in self.graph.ops:
-            # Joining, clamping and adding a small constant leave probabilities as they are.
-            source = _maker(op, "cat", "split", "where") if op.name in _TAKE_RAW_SCORES else None
+            source = _maker(op, *_KEEP_PROBABILITIES) if op.name in _TAKE_RAW_SCORES else None
             if source is not None and source.name == "add" and len(source.inputs) == 1:
                 source = _maker(source)
             if source is not None and source.name in ("softmax", "sigmoid"):
@@ -128,11 +132,7 @@ class _Case:
                 )
 
     def never_zeroed(self) -> Iterator[Finding]:
-        if stale := [
-            x
-            for x in self.trained
-            if x.grad is not None and x.grad._summed[1:] == (x.grad._version[0], True)
-        ]:
+        if stale := [x for x in self.trained if x.grad is not None and _spans_an_update(x, x.grad)]:
             yield Finding(
                 "gradients-not-zeroed",
                 f"The gradients of {self.listed(stale)} are never zeroed: "
@@ -180,7 +180,7 @@ class _Case:
             not self.model.training
             and any(op.name == "dropout" for op in self.graph.ops)
             # A loss that has been through backward is from before the model's eval().
-            and all(node.backward is not None for node in self.graph.nodes)
+            and all(node.saved is not None for node in self.graph.nodes)
         ):
             yield Finding(
                 "dropout-in-evaluation",
@@ -256,10 +256,22 @@ def _norm(x: Tensor) -> float:
     return float(x.detach().double().norm())
 
 
+def _spans_an_update(x: Tensor, grad: Tensor) -> bool:
+    """Whether x was edited between two terms of the sum that its gradient holds."""
+    terms = []
+    for time, op in reversed(grad._memory.edits or ()):
+        if op == "backward":
+            terms.append(time)
+        elif not op.startswith("clip_"):  # Any other edit, such as zero_, begins a new sum.
+            break
+    times = [time for time, _ in (*(x._memory.edits or ()), x._last_swap)]
+    return bool(terms) and any(terms[-1] < time < terms[0] for time in times)
+
+
 def _last_grad(x: Tensor) -> Tensor | None:
     """What the last backward pass left in `.grad`, unless that has been zeroed since."""
     grad = x.grad
-    zeroed = grad is not None and grad._summed[1] != grad._version[0] and not grad.any()
+    zeroed = grad is not None and grad._memory.last_edit[1] != "backward" and not grad.any()
     return None if zeroed else grad
 
 

@@ -10,10 +10,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nnlite.core import tape
 from nnlite.core.tensor import Tensor
 from nnlite.explain.folding import fold
-from nnlite.explain.graph import Graph, Op
+from nnlite.explain.graph import Graph, Op, Place
 from nnlite.explain.names import alive, parameter_names
 from nnlite.explain.text import SMALL, Report, printable, values
 from nnlite.nn.module import Module
@@ -117,7 +116,7 @@ def draw(
     """The ops and leaves that `tensor` came from, with shapes, and small values and gradients.
 
     Parameters are named as in their model, and other tensors after the caller's variables, or by
-    `names`. `expand` opens fused ops that ran as their definitions. A graph with more than
+    `names`. `expand` opens fused ops into their definitions. A graph with more than
     `max_boxes` is folded by module. Inputs that need no gradient are not on the tape.
     """
     if max_boxes < 3:
@@ -142,15 +141,15 @@ class _Layout:
     def __init__(
         self, graph: Graph, names: dict[Tensor, str], runs: list[tuple[str, list[Op]]]
     ) -> None:
-        self.names = {_place(x): printable(str(name)) for x, name in names.items()}
-        self.tensors = {_place(x): x for x in alive(Tensor) if x.grad_fn is not None}
+        self.names = {graph.place(x): printable(str(name)) for x, name in names.items()}
+        self.tensors = {graph.place(x): x for x in alive(Tensor) if x.grad_fn is not None}
         shapes = [x.shape for x in graph.leaves] + [
             s for op in graph.ops for s in op.shapes.values()
         ]
         worth_a_pass = len(runs) == len(graph.ops) and any(
             _is_small(shape) for shape in shapes[:-1] or shapes
         )
-        self.grads: dict[tuple[tape.Source, int], Tensor] = {}
+        self.grads: dict[Place, Tensor] = {}
         # A Function whose backward is broken, or not written yet, can still be drawn.
         with contextlib.suppress(Exception):
             self.grads = (worth_a_pass and graph.gradients(keep_inner=True)) or {}
@@ -193,18 +192,14 @@ class _Layout:
         box.inputs = [source for source in dict.fromkeys(box.inputs) if source is not box]
         self.boxes.append(box)
 
-    def _facts(self, place: tuple[tape.Source, int], shape: tuple[int, ...]) -> list[str]:
-        facts, x = [str(shape)], self.tensors.get(place)
+    def _facts(self, place: Place, shape: tuple[int, ...]) -> list[str]:
+        facts, x = [str(tuple(shape))], self.tensors.get(place)
         if _is_small(shape):
             grad = self.grads.get(place, None if x is None else x.grad)
             facts += [
                 f"{what} {values(y)}" for what, y in (("value", x), ("grad", grad)) if y is not None
             ]
         return facts
-
-
-def _place(x: Tensor) -> tuple[tape.Source, int]:
-    return tape.source_of(x), x._result_index
 
 
 def _is_small(shape: tuple[int, ...]) -> bool:

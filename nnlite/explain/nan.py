@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nnlite.core.device import is_array
-from nnlite.explain.observer import Call, Observer, flattened, tensors_in
+from nnlite.core.nested import leaves
+from nnlite.core.tensor import Tensor
+from nnlite.explain.observer import Call, Observer
 from nnlite.explain.text import printable
 
 
@@ -25,15 +26,16 @@ class trace_nan(Observer):
 
     def before(self, call: Call) -> None:
         self._given = _kinds(call.arguments)
-        self._asked = {
-            _name(x)
-            for x in flattened(call.arguments)
-            if isinstance(x, float | np.floating) and math.isinf(x)
-        }
+        numbers = leaves(call.arguments, float | np.floating)
+        if call.op == "where" or _is_edit(call):  # A number may have become a tensor on its way.
+            numbers += [x.item() for x in leaves(call.arguments[1:], Tensor) if x.ndim == 0]
+        self._asked = {_name(x) for x in numbers if math.isinf(x)}
         self._masks |= self._asked
 
     def after(self, call: Call, result: Any) -> None:
         edited = call.arguments if call.phase == "update" else result
+        if _is_edit(call):
+            edited = call.arguments[1]
         found = (
             _kinds([edited]) - self._asked - (self._masks if self._masks & self._given else set())
         )
@@ -52,13 +54,17 @@ class trace_nan(Observer):
                 f"  Its input held {' and '.join(sorted(self._given))} already: look at the data, "
                 "the weights or the mask."
             )
-        if call.phase == "forward" and not call.op.endswith("_"):  # An edit overwrites its input.
+        if call.phase == "forward" and not _is_edit(call):
             lines += [
                 f"  input {x.shape} from {x.array.min().item():.4g} to {x.array.max().item():.4g}"
-                for x in list(tensors_in(call.arguments))[:4]
+                for x in leaves(call.arguments, Tensor)[:4]
                 if x.numel() and x.is_floating_point()
             ]
         raise FloatingPointError("\n".join(lines))
+
+
+def _is_edit(call: Call) -> bool:
+    return call.phase == "forward" and call.op.endswith(("_", "assignment"))
 
 
 def _name(number: Any) -> str:
@@ -66,8 +72,8 @@ def _name(number: Any) -> str:
 
 
 def _kinds(values: list[Any]) -> set[str]:
-    """Which of NaN, ∞ and −∞ the tensors and arrays hold."""
-    arrays = [x.array for x in tensors_in(values)] + [x for x in flattened(values) if is_array(x)]
+    """Which of NaN, ∞ and −∞ the tensors hold."""
+    arrays = [x.array for x in leaves(values, Tensor)]
     tests: dict[str, Any] = {"NaN": np.isnan, "∞": np.isposinf, "−∞": np.isneginf}
     suspects = [
         array for array in arrays if array.dtype.kind == "f" and not np.isfinite(array).all()

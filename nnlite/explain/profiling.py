@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from nnlite import cuda
-from nnlite.explain.observer import Call, Observer, tensors_in
+from nnlite.core.nested import leaves
+from nnlite.core.tensor import Tensor
+from nnlite.explain.observer import Call, Observer
 from nnlite.explain.text import Report, table
 
 
@@ -65,7 +67,7 @@ class Profile(Observer, Report):
 
 
 def _now(call: Call) -> float:
-    if any(x.is_cuda for x in tensors_in(call.arguments)):
+    if any(x.is_cuda for x in leaves(call.arguments, Tensor)):
         cuda.synchronize()
     return time.perf_counter()
 

@@ -1,14 +1,15 @@
 """A model's shapes, parameters and multiply-adds, layer by layer."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from types import FrameType
 from typing import Any
 
 from nnlite.core.grad_mode import no_grad
+from nnlite.core.interception import Interceptor
+from nnlite.core.nested import leaves
+from nnlite.core.op import Op, Options
 from nnlite.core.tensor import Tensor
-from nnlite.explain.observer import FUSED, Observer, tensors_in
 from nnlite.explain.text import Report, printable, table
 from nnlite.nn.module import Module
 from nnlite.train.random_state import draws_undone
@@ -72,7 +73,7 @@ def _recurrent(inputs: Any, y: Tensor) -> int:
     return int(y.shape[0] * y.shape[1] * (w_ih.numel() + w_hh.numel()))
 
 
-#: For each fused op with products in it: their count, from its inputs and its first result.
+#: For each op with products in it: their count, from its inputs and its first result.
 _MULTIPLY_ADDS: dict[str, Callable[[Any, Tensor], int]] = {
     "matmul": lambda x, y: y.numel() * x[0].shape[-1],
     "linear": lambda x, y: y.numel() * x[0].shape[-1],
@@ -85,14 +86,12 @@ _MULTIPLY_ADDS: dict[str, Callable[[Any, Tensor], int]] = {
 }
 
 
-class _Counter(Observer):
+class _Counter(Interceptor):
     def __init__(self, model: Module) -> None:
-        super().__init__()
         self.names = {module: name for name, module in model.named_modules()}
         self.seen: set[Tensor] = set()
         self.running: list[Layer] = []
         self.layers: list[Layer] = []
-        self.product: FrameType | None = None
 
     def layer(self, module: Module) -> Layer:
         """A row for the module, with those of its parameters that are in no row yet."""
@@ -106,23 +105,18 @@ class _Counter(Observer):
 
     def leave(self, module: Module, inputs: Any, output: Any) -> None:
         layer = self.running.pop()
-        layer.output_shapes = [x.shape for x in tensors_in(output)]
+        layer.output_shapes = [x.array.shape for x in leaves(output, Tensor)]
         if layer.parameters or layer.multiply_adds or not module._modules:
             self.layers.append(layer)
 
-    def _event(self, frame: FrameType, event: str, result: Any) -> None:
-        """Count the outermost products only: a definition is made of further ones."""
-        if frame.f_code is not FUSED or frame.f_locals["name"] not in _MULTIPLY_ADDS:
-            return
-        if event == "call" and self.product is None:
-            self.product = frame
-        elif event == "return" and frame is self.product:
-            self.product = None
-            if result is not None and self.running:
-                count = _MULTIPLY_ADDS[frame.f_locals["name"]]
-                self.running[-1].multiply_adds += count(
-                    frame.f_locals["inputs"], next(tensors_in(result))
-                )
+    def intercept(self, op: Op, inputs: Sequence[Any], options: Options) -> Any:
+        count = _MULTIPLY_ADDS.get(op.name)
+        if count is None and op.kind in ("fused", "effect"):
+            return self.look_inside(op, inputs, options)
+        result = op(*inputs, **options)
+        if count is not None and self.running:
+            self.running[-1].multiply_adds += count(inputs, leaves(result)[0])
+        return result
 
 
 def summary(model: Module, *inputs: Any, **options: Any) -> Summary:

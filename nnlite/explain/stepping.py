@@ -1,13 +1,15 @@
 """The backward pass, one op at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 from nnlite.core import tape
 from nnlite.core.grad_mode import no_grad
+from nnlite.core.interception import Interceptor
+from nnlite.core.op import Op, Options
 from nnlite.core.tensor import Tensor
-from nnlite.explain.graph import Graph, Op
+from nnlite.explain.graph import Graph
 from nnlite.explain.text import Report, values
 from nnlite.ops.operands import TensorLike, colocated, read
 
@@ -40,42 +42,26 @@ def backward_steps(
     """
     loss = read("backward_steps", loss)
     start = None if gradient is None else colocated("backward_steps", loss, gradient)[1]
-    graph, walk = Graph(loss, expand), tape.BackwardPass([loss], [start], retain_graph=True)
-    oldest = {graph.op_of[node]: node for node in graph.nodes}
-    turns: list[_Turn] = []
-    for node, incoming, outgoing in walk.steps():
-        sent = [
-            (edge, None if grad is None else _fitted(grad, edge, node.name))
-            for edge, grad in zip(node.edges, outgoing, strict=True)
-            if edge is not None
-        ]
-        turns.append(_Turn(node, incoming, sent))
-        if node is oldest[op := graph.op_of[node]]:
-            came, went = _as_one(op, turns)
-            yield Step(op.name, tuple(None if g is None else g.clone() for g in came), tuple(went))
-            turns = []
-    walk.fill_leaves()
+    root = Graph(loss, expand).root
+    with _Recorder() as recorder:
+        totals = tape.walk([tape.seed(root, start)], retain_graph=True)
+    yield from recorder.steps
+    tape.accumulate([(leaf, grad) for leaf, (grad,) in totals.items() if leaf.requires_grad])
 
 
-class _Turn(NamedTuple):
-    node: tape.Node
-    incoming: tape.Grads
-    sent: list[tuple[tape.Edge, Tensor | None]]
+class _Recorder(Interceptor):
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
 
-
-def _fitted(grad: Tensor, edge: tape.Edge, op: str) -> Tensor:
-    _, _, shape, dtype = edge
-    return tape.unbroadcast(grad, shape, op).to(dtype, copy=True)
-
-
-def _as_one(op: Op, turns: list[_Turn]) -> tuple[tape.Grads, tape.Grads]:
-    """The gradients that enter and leave the nodes of one op."""
-    if len(turns) == 1:
-        return turns[0].incoming, [grad for _, grad in turns[0].sent]
-    inner = {turn.node: turn.incoming for turn in turns}
-    totals: dict[tuple[tape.Source, int], Tensor] = {}
-    for turn in reversed(turns):
-        for edge, grad in turn.sent:
-            if edge[0] not in inner and grad is not None:
-                totals[edge[:2]] = totals[edge[:2]] + grad if edge[:2] in totals else grad
-    return [inner[node][i] for node, i in op.shapes if node in inner], list(totals.values())
+    def intercept(self, op: Op, inputs: Sequence[Any], options: Options) -> Any:
+        result = op(*inputs, **options)
+        if op.name == "backward":
+            node, _, incoming, _ = inputs
+            came = [None if g is None else g.clone() for g in incoming]
+            went = [
+                None if g is None else tape.unbroadcast(g, edge[2]).to(edge[3], copy=True)
+                for edge, g in zip(node.edges, result, strict=False)
+                if edge is not None
+            ]
+            self.steps.append(Step(node.op.name, tuple(came), tuple(went)))
+        return result

@@ -2,7 +2,7 @@
 
 from nnlite.core.tensor import Tensor
 from nnlite.nn.module import Module
-from nnlite.ops import activations
+from nnlite.ops import activations, dense, elementwise
 from nnlite.ops.operands import TensorLike
 
 
@@ -11,9 +11,10 @@ class ReLU(Module):
 
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
+        self.inplace = inplace
 
     def forward(self, input: TensorLike) -> Tensor:
-        return activations.relu(input)
+        return dense.relu(input, self.inplace)
 
 
 class LeakyReLU(Module):
@@ -21,10 +22,11 @@ class LeakyReLU(Module):
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__()
+        self.inplace = inplace
         self.negative_slope = negative_slope
 
     def forward(self, input: TensorLike) -> Tensor:
-        return activations.leaky_relu(input, self.negative_slope)
+        return activations.leaky_relu(input, self.negative_slope, self.inplace)
 
     def extra_repr(self) -> str:
         return f"negative_slope={self.negative_slope}"
@@ -34,14 +36,14 @@ class Tanh(Module):
     """The hyperbolic tangent."""
 
     def forward(self, input: TensorLike) -> Tensor:
-        return activations.tanh(input)
+        return elementwise.tanh(input)
 
 
 class Sigmoid(Module):
     """1 / (1 + e⁻ˣ)."""
 
     def forward(self, input: TensorLike) -> Tensor:
-        return activations.sigmoid(input)
+        return elementwise.sigmoid(input)
 
 
 class GELU(Module):
@@ -63,9 +65,10 @@ class SiLU(Module):
 
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
+        self.inplace = inplace
 
     def forward(self, input: TensorLike) -> Tensor:
-        return activations.silu(input)
+        return activations.silu(input, self.inplace)
 
 
 class ELU(Module):
@@ -73,10 +76,11 @@ class ELU(Module):
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__()
+        self.inplace = inplace
         self.alpha = alpha
 
     def forward(self, input: TensorLike) -> Tensor:
-        return activations.elu(input, self.alpha)
+        return activations.elu(input, self.alpha, self.inplace)
 
     def extra_repr(self) -> str:
         return f"alpha={self.alpha}"

@@ -15,15 +15,15 @@ from nnlite.core.tensor import Tensor
 from nnlite.nn import init
 from nnlite.nn.containers import ModuleList
 from nnlite.nn.dropout import Dropout
+from nnlite.nn.functional import gelu, relu
 from nnlite.nn.linear import Linear
 from nnlite.nn.module import Module
 from nnlite.nn.normalization import LayerNorm
 from nnlite.nn.parameter import new_parameter
-from nnlite.ops.activations import gelu, relu
 from nnlite.ops.attention import attention_weights, scaled_dot_product_attention
+from nnlite.ops.dense import linear
 from nnlite.ops.dropout import check_probability, dropout
-from nnlite.ops.operands import Shape, TensorLike, alike, colocated
-from nnlite.ops.products import linear
+from nnlite.ops.operands import Shape, TensorLike, colocated, same_dtype
 
 
 class MultiheadAttention(Module):
@@ -89,7 +89,7 @@ class MultiheadAttention(Module):
 
     def _heads(self, *given: TensorLike) -> list[Tensor]:
         """The projected queries, keys and values, each as (N, heads, steps, head_dim)."""
-        q, k, v, _ = alike("MultiheadAttention", *given, self.in_proj_weight)
+        q, k, v, _ = same_dtype("MultiheadAttention", *given, self.in_proj_weight)
         steps = int(self.batch_first and q.ndim == 3)
         others = {x.shape[:steps] + x.shape[steps + 1 :] for x in (q, k)}
         if (

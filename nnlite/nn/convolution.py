@@ -7,9 +7,9 @@ from nnlite.core.device import DeviceLike
 from nnlite.core.dtypes import DType
 from nnlite.core.tensor import Tensor
 from nnlite.nn import init
+from nnlite.nn.functional import conv1d, conv2d, conv_transpose2d
 from nnlite.nn.module import Module
 from nnlite.nn.parameter import new_parameter
-from nnlite.ops.convolution import conv1d, conv2d, conv_transpose2d
 from nnlite.ops.operands import Shape, TensorLike, read
 from nnlite.ops.resizing import pad
 from nnlite.ops.windows import PairLike, as_pair, resolve_padding, span

@@ -9,8 +9,8 @@ from nnlite.core.tensor import Tensor
 from nnlite.nn import init
 from nnlite.nn.module import Module
 from nnlite.nn.parameter import new_parameter
+from nnlite.ops.dense import linear
 from nnlite.ops.operands import TensorLike
-from nnlite.ops.products import linear
 from nnlite.ops.shapes import flatten, unflatten
 
 

@@ -1,9 +1,9 @@
 """Losses as layers. Each is the function of the same name in `nn.functional`."""
 
 from nnlite.core.tensor import Tensor
+from nnlite.nn.functional import cross_entropy, nll_loss
 from nnlite.nn.module import Module
 from nnlite.ops import losses
-from nnlite.ops.cross_entropy import cross_entropy, nll_loss
 from nnlite.ops.operands import TensorLike
 
 

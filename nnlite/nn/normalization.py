@@ -108,7 +108,7 @@ class _BatchNorm(_Norm):
         seen = self.num_batches_tracked
         share = 1 / (seen + 1).to(mean.dtype) if self.momentum is None else self.momentum
         y = batch_norm(input, mean, var, weight, bias, True, share, self.eps)
-        seen.array += 1
+        seen.add_(1)
         return y
 
     def extra_repr(self) -> str:

@@ -14,7 +14,7 @@ class Parameter(Tensor):
 
     def __init__(self, data: TensorLike | None = None, requires_grad: bool = True) -> None:
         source = zeros(0) if data is None else read("Parameter", data)
-        self.array, self._version = source.array, source._version
+        self.array, self._memory = source._exported(), source._memory
         self.requires_grad = requires_grad
 
     def __getstate__(self) -> dict[str, Any]:

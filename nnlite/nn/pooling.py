@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from nnlite.core.tensor import Tensor
+from nnlite.nn.functional import adaptive_avg_pool2d, avg_pool2d, max_pool1d, max_pool2d
 from nnlite.nn.module import Module
 from nnlite.ops.operands import TensorLike
-from nnlite.ops.pooling import adaptive_avg_pool2d, avg_pool2d, max_pool1d, max_pool2d
 from nnlite.ops.windows import PairLike
 
 

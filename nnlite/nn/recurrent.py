@@ -15,7 +15,7 @@ from nnlite.nn.parameter import new_parameter
 from nnlite.nn.utils.rnn import PackedSequence, repack, unpack
 from nnlite.ops.dropout import check_probability, dropout
 from nnlite.ops.joining import cat, stack
-from nnlite.ops.operands import Shape, TensorLike, alike
+from nnlite.ops.operands import Shape, TensorLike, same_dtype
 from nnlite.ops.recurrent import GATES, Lengths, checked_lengths, recur
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
@@ -64,7 +64,7 @@ class _Recurrent(Module):
     def _read_input(self, input: TensorLike, suffix: str, batched: tuple[str, ...]) -> Tensor:
         """The input, whose leading axes are those named in `batched`, or those without N."""
         name = type(self).__name__
-        x: Tensor = alike(name, input, self._weights(suffix)[0])[0]
+        x: Tensor = same_dtype(name, input, self._weights(suffix)[0])[0]
         if x.ndim - len(batched) not in (0, 1) or x.shape[-1] != self.input_size:
             raise ValueError(
                 f"{name}: got an input of shape {x.shape}, "
@@ -80,7 +80,7 @@ class _Recurrent(Module):
         if len(parts) != 1 + paired or any(part is None for part in parts):
             expected = "a pair of tensors (h, c)" if paired else "one tensor"
             raise TypeError(f"{name}: got a state of type {type(hx).__name__}, expected {expected}")
-        _, *state = alike(name, x, *parts)
+        _, *state = same_dtype(name, x, *parts)
         for part in state:
             if part.shape != shape:
                 raise ValueError(f"{name}: got a state of shape {part.shape}, expected {shape}")

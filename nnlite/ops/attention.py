@@ -6,11 +6,12 @@ import math
 from typing import TYPE_CHECKING
 
 from nnlite.core.random import next_key
+from nnlite.core.tensor_base import wrap
 from nnlite.ops.arithmetic import where
-from nnlite.ops.dropout import _dropout, check_probability
+from nnlite.ops.dropout import DROPOUT, check_probability
+from nnlite.ops.exporting import export
 from nnlite.ops.fusion import fused
-from nnlite.ops.operands import Shape, TensorLike, alike, broadcast_shape, colocated, read
-from nnlite.ops.recording import wrap
+from nnlite.ops.operands import Shape, TensorLike, broadcast_shape, colocated, read, same_dtype
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -30,7 +31,7 @@ def attention_weights(
     return where(blind, 0, where(blind, 0, scores).softmax(-1))
 
 
-@fused
+@fused("attention", saves_result=True)
 def _attention(
     q: Tensor,
     k: Tensor,
@@ -43,9 +44,10 @@ def _attention(
     key: tuple[int, int] | None,
 ) -> Tensor:
     weights = attention_weights(q, k, mask, causal, scale)
-    return (weights if key is None else _dropout(weights, p=p, key=key)) @ v
+    return (weights if key is None else DROPOUT(weights, p=p, key=key)) @ v
 
 
+@export
 def scaled_dot_product_attention(
     query: TensorLike,
     key: TensorLike,
@@ -63,7 +65,7 @@ def scaled_dot_product_attention(
     """
     op = "scaled_dot_product_attention"
     check_probability(op, dropout_p)
-    q, k, v = alike(op, query, key, value)
+    q, k, v = same_dtype(op, query, key, value)
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ValueError(
             f"{op}: got shapes {q.shape}, {k.shape} and {v.shape}, "

@@ -2,132 +2,168 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnlite.ops.operands import Operand, TensorLike, pair, read
-from nnlite.ops.recording import quiet, wrap
+from nnlite.core.apply import apply
+from nnlite.core.op import Op
+from nnlite.ops.exporting import export
+from nnlite.ops.operands import Operand, TensorLike, is_tensor, pair, read, tensor_pair
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
-def _test(op: str, test: np.ufunc, x: Operand, other: Operand) -> Tensor:
-    a, b = pair(op, x, other)
-    return wrap(test(a.array, b.array))
+def _binary(name: str, function: np.ufunc) -> Op:
+    return Op(name, lambda a, b: function(a, b))
 
 
-def _bitwise(op: str, combine: np.ufunc, x: Operand, other: Operand) -> Tensor:
-    a, b = pair(op, x, other)
-    if a.is_floating_point():
-        raise TypeError(f"{op}: got dtype {a.dtype}, expected booleans or integers")
-    return wrap(combine(a.array, b.array))
+EQ, NE = _binary("eq", np.equal), _binary("ne", np.not_equal)
+LT, LE = _binary("lt", np.less), _binary("le", np.less_equal)
+GT, GE = _binary("gt", np.greater), _binary("ge", np.greater_equal)
+LOGICAL_AND = _binary("logical_and", np.logical_and)
+LOGICAL_OR = _binary("logical_or", np.logical_or)
+LOGICAL_XOR = _binary("logical_xor", np.logical_xor)
+BITWISE_AND = _binary("bitwise_and", np.bitwise_and)
+BITWISE_OR = _binary("bitwise_or", np.bitwise_or)
+BITWISE_XOR = _binary("bitwise_xor", np.bitwise_xor)
+BITWISE_NOT = Op("bitwise_not", lambda x: ~x)
+LOGICAL_NOT = Op("logical_not", lambda x: np.logical_not(x))
+ISNAN = Op("isnan", lambda x: np.isnan(x))
+ISINF = Op("isinf", lambda x: np.isinf(x))
+ISFINITE = Op("isfinite", lambda x: np.isfinite(x))
+ISCLOSE = Op("isclose", lambda a, b, **tolerances: np.isclose(a, b, **tolerances))
 
 
+def _bitwise(op: Op, *operands: Any) -> Tensor:
+    for x in operands:
+        if is_tensor(x) and x.array.dtype.kind == "f":
+            raise TypeError(f"{op.name}: got dtype {x.dtype}, expected booleans or integers")
+    return apply(op, *operands)
+
+
+@export
 def eq(input: Operand, other: Operand) -> Tensor:
     """x == other."""
-    return _test("eq", np.equal, input, other)
+    return apply(EQ, *pair("eq", input, other))
 
 
+@export
 def ne(input: Operand, other: Operand) -> Tensor:
     """x != other."""
-    return _test("ne", np.not_equal, input, other)
+    return apply(NE, *pair("ne", input, other))
 
 
+@export
 def lt(input: Operand, other: Operand) -> Tensor:
     """x < other."""
-    return _test("lt", np.less, input, other)
+    return apply(LT, *pair("lt", input, other))
 
 
+@export
 def le(input: Operand, other: Operand) -> Tensor:
     """x <= other."""
-    return _test("le", np.less_equal, input, other)
+    return apply(LE, *pair("le", input, other))
 
 
+@export
 def gt(input: Operand, other: Operand) -> Tensor:
     """x > other."""
-    return _test("gt", np.greater, input, other)
+    return apply(GT, *pair("gt", input, other))
 
 
+@export
 def ge(input: Operand, other: Operand) -> Tensor:
     """x >= other."""
-    return _test("ge", np.greater_equal, input, other)
+    return apply(GE, *pair("ge", input, other))
 
 
+@export
 def logical_and(input: Operand, other: Operand) -> Tensor:
     """Where both are non-zero."""
-    return _test("logical_and", np.logical_and, input, other)
+    return apply(LOGICAL_AND, *pair("logical_and", input, other))
 
 
+@export
 def logical_or(input: Operand, other: Operand) -> Tensor:
     """Where either is non-zero."""
-    return _test("logical_or", np.logical_or, input, other)
+    return apply(LOGICAL_OR, *pair("logical_or", input, other))
 
 
+@export
 def logical_xor(input: Operand, other: Operand) -> Tensor:
     """Where just one is non-zero."""
-    return _test("logical_xor", np.logical_xor, input, other)
+    return apply(LOGICAL_XOR, *pair("logical_xor", input, other))
 
 
+@export
 def bitwise_and(input: Operand, other: Operand) -> Tensor:
     """x & other."""
-    return _bitwise("bitwise_and", np.bitwise_and, input, other)
+    return _bitwise(BITWISE_AND, *pair("bitwise_and", input, other))
 
 
+@export
 def bitwise_or(input: Operand, other: Operand) -> Tensor:
     """x | other."""
-    return _bitwise("bitwise_or", np.bitwise_or, input, other)
+    return _bitwise(BITWISE_OR, *pair("bitwise_or", input, other))
 
 
+@export
 def bitwise_xor(input: Operand, other: Operand) -> Tensor:
     """x ^ other."""
-    return _bitwise("bitwise_xor", np.bitwise_xor, input, other)
+    return _bitwise(BITWISE_XOR, *pair("bitwise_xor", input, other))
 
 
+@export
 def bitwise_not(input: Operand) -> Tensor:
     """~x."""
-    x = read("bitwise_not", input)
-    return _bitwise("bitwise_not", np.bitwise_xor, x, True if x.dtype.kind == "b" else -1)
+    return _bitwise(BITWISE_NOT, read("bitwise_not", input))
 
 
+@export
 def logical_not(input: Operand) -> Tensor:
     """Where x is zero."""
-    return wrap(np.logical_not(read("logical_not", input).array))
+    return apply(LOGICAL_NOT, read("logical_not", input))
 
 
+@export
 def isnan(input: Operand) -> Tensor:
     """Where x is NaN."""
-    return wrap(np.isnan(read("isnan", input).array))
+    return apply(ISNAN, read("isnan", input))
 
 
+@export
 def isinf(input: Operand) -> Tensor:
     """Where x is ±∞."""
-    return wrap(np.isinf(read("isinf", input).array))
+    return apply(ISINF, read("isinf", input))
 
 
+@export
 def isfinite(input: Operand) -> Tensor:
     """Where x is neither NaN nor ±∞."""
-    return wrap(np.isfinite(read("isfinite", input).array))
+    return apply(ISFINITE, read("isfinite", input))
 
 
-@quiet
+@export
 def isclose(
     input: Operand, other: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     """Where |x − other| <= atol + rtol·|other|."""
-    a, b = pair("isclose", input, other)
-    return wrap(np.isclose(a.array, b.array, rtol, atol, equal_nan))
+    a, b = tensor_pair("isclose", input, other)
+    return apply(ISCLOSE, a, b, rtol=rtol, atol=atol, equal_nan=equal_nan)
 
 
+@export
 def allclose(
     input: Operand, other: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
     """Whether `isclose` holds everywhere."""
-    return bool(isclose(*pair("allclose", input, other), rtol, atol, equal_nan).array.all())
+    return bool(isclose(*pair("allclose", input, other), rtol, atol, equal_nan).all())
 
 
+@export
 def equal(input: TensorLike, other: TensorLike) -> bool:
     """Whether both have the same shape and the same elements."""
     same_shape = read("equal", input).shape == read("equal", other).shape
-    return same_shape and bool(eq(input, other).array.all())
+    return same_shape and bool(eq(input, other).all())

@@ -7,21 +7,52 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnlite.core import dtypes
-from nnlite.core.device import check_range
+from nnlite.core.apply import apply
+from nnlite.core.numerics import module_of
+from nnlite.core.op import Op
+from nnlite.core.value_checks import check_range
+from nnlite.ops.exporting import export
+from nnlite.ops.joining import STACK
 from nnlite.ops.operands import TensorLike, axis, integers, read
-from nnlite.ops.recording import wrap
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
+NONZERO = Op(
+    "nonzero",
+    lambda x: tuple([part.astype(np.int64, copy=False) for part in np.atleast_1d(x).nonzero()]),
+    kind="copy",
+)
+ONE_HOT = Op(
+    "one_hot",
+    lambda labels, *, count, dtype: (labels[..., None] == module_of(labels).arange(count)).astype(
+        dtype
+    ),
+    kind="copy",
+)
+
+
+def _unique(x: Any, *, dim: int | None) -> tuple[Any, ...]:
+    values, inverse, counts = np.unique(
+        x, return_inverse=True, return_counts=True, axis=dim, equal_nan=False
+    )
+    places = inverse.astype(np.int64).reshape(x.shape if dim is None else -1)
+    return values, places, counts.astype(np.int64)
+
+
+UNIQUE = Op("unique", _unique, kind="copy")
+
+
+@export
 def nonzero(input: TensorLike, *, as_tuple: bool = False) -> Any:
     """The positions of the non-zero elements: one a row, or as one tensor for each axis."""
     x = read("nonzero", input)
-    found = [part.astype(np.int64) for part in np.atleast_1d(x.array).nonzero()]
-    return tuple(map(wrap, found)) if as_tuple else wrap(np.stack(found, 1)[:, : x.ndim])
+    found = NONZERO(x)
+    return found if as_tuple else apply(STACK, *found, dim=1)[:, : x.ndim]
 
 
+@export
 def bincount(input: TensorLike, weights: TensorLike | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2, ... occurs in a vector, or the sum of its weights."""
     x = integers("bincount", "input", input)
@@ -37,6 +68,7 @@ def bincount(input: TensorLike, weights: TensorLike | None = None, minlength: in
     return amounts.new_zeros(size).scatter_add(0, x, amounts)
 
 
+@export
 def unique(
     input: TensorLike,
     sorted: bool = True,
@@ -47,14 +79,8 @@ def unique(
     """The distinct elements or slices, in order; on request, each one's place and their counts."""
     x = read("unique", input)
     along = None if dim is None else axis("unique", dim, x.ndim)
-    values, inverse, counts = np.unique(
-        x.array, return_inverse=True, return_counts=True, axis=along, equal_nan=False
-    )
-    results = [wrap(values)]
-    if return_inverse:
-        results.append(wrap(inverse.astype(np.int64).reshape(x.shape if dim is None else -1)))
-    if return_counts:
-        results.append(wrap(counts.astype(np.int64)))
+    values, inverse, counts = UNIQUE(x, dim=along)
+    results = [values, *[inverse] * return_inverse, *[counts] * return_counts]
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -68,4 +94,4 @@ def one_hot(tensor: TensorLike, num_classes: int = -1) -> Tensor:
             )
         num_classes = max(int(labels.max()), 0) + 1
     check_range("one_hot", "label", labels.array, 0, num_classes)
-    return wrap((labels.array[..., None] == labels.xp.arange(num_classes)).astype(np.int64))
+    return apply(ONE_HOT, labels, count=num_classes, dtype=dtypes.int64)

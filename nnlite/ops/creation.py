@@ -8,10 +8,14 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 import numpy as np
 
 from nnlite.core import dtypes
-from nnlite.core.device import Array, DeviceLike, array_module, filled, is_array, move
+from nnlite.core.apply import apply
+from nnlite.core.device import Array, DeviceLike, array_module, is_array, move, to_host
 from nnlite.core.dtypes import DType
-from nnlite.ops.operands import Dims, Shape, Size, TensorLike, is_tensor, read, sizes
-from nnlite.ops.recording import quiet, wrap
+from nnlite.core.numerics import filled, quiet
+from nnlite.core.op import Op
+from nnlite.core.tensor_base import wrap
+from nnlite.ops.exporting import export
+from nnlite.ops.operands import Dims, Shape, Size, TensorLike, cast, is_tensor, read, sizes
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -31,11 +35,14 @@ class Options(TypedDict, total=False):
 @quiet
 def finish(op: str, array: Array, default: DType, options: Options) -> Tensor:
     """A leaf over a new array, converted and moved as the options ask."""
-    if unknown := options.keys() - Options.__annotations__.keys():
-        raise TypeError(f"{op}: got the unexpected argument {min(unknown)!r}")
     array = array.astype(dtype_from(op, options, default), copy=False)
-    leaf = wrap(move(array, options.get("device")))
-    return leaf.requires_grad_(options.get("requires_grad", False))
+    return _leaf(op, wrap(move(array, options.get("device"))), options)
+
+
+def _leaf(op: str, x: Tensor, options: Options) -> Tensor:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"{op}: got the unexpected argument {min(unknown)!r}")
+    return x.requires_grad_() if options.get("requires_grad") else x
 
 
 def dtype_from(op: str, options: Options, default: DType) -> DType:
@@ -60,13 +67,14 @@ def like(op: str, x: TensorLike, options: Options) -> Options:
     }
 
 
+@export
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     """A copy of nested lists, a number, an array or a tensor. Python floats become float32."""
     return _copied("tensor", data, options)
 
 
 def _copied(op: str, data: Any, options: Options) -> Tensor:
-    data = data.array if is_tensor(data) else data
+    data = data.array if is_tensor(data) else _with_numbers(data)
     if is_array(data):
         array = np.array(data) if isinstance(data, np.ndarray) else data.copy()
         return finish(op, array, dtypes.checked(op, array.dtype.newbyteorder("=")), options)
@@ -83,6 +91,16 @@ def _copied(op: str, data: Any, options: Options) -> Tensor:
     return finish(op, array, dtype, options)
 
 
+def _with_numbers(data: Any) -> Any:
+    """In nested lists, a tensor with one element counts as a number, as it does in PyTorch."""
+    if not isinstance(data, list | tuple) or set(map(type, data)) <= {float, int, bool}:
+        return data
+    return [
+        to_host(x.array).reshape(()) if is_tensor(x) and x.numel() == 1 else _with_numbers(x)
+        for x in data
+    ]
+
+
 def _float_dtypes(data: Any) -> set[DType]:
     """The float dtypes in nested lists. Only Python's own floats have no width of their own."""
     if isinstance(data, Sequence):
@@ -96,6 +114,7 @@ def _float_dtypes(data: Any) -> set[DType]:
     return {dtype} if getattr(dtype, "kind", None) == "f" else set()
 
 
+@export
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """Like `tensor`, but an array or a tensor is shared, unless it has to be converted."""
     if is_tensor(data) or is_array(data):
@@ -103,6 +122,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
     return _copied("as_tensor", data, {"dtype": dtype, "device": device})
 
 
+@export
 def from_numpy(array: Array, /) -> Tensor:
     """A tensor that shares the array's memory."""
     if not isinstance(array, np.ndarray):
@@ -114,6 +134,7 @@ def from_numpy(array: Array, /) -> Tensor:
     return read("from_numpy", array)
 
 
+@export
 def from_dlpack(source: Any, /) -> Tensor:
     """A tensor that shares the memory of another library's array."""
     if is_tensor(source):
@@ -126,11 +147,13 @@ def from_dlpack(source: Any, /) -> Tensor:
     return read("from_dlpack", xp.from_dlpack(source))
 
 
+@export
 def FloatTensor(*data: Any) -> Tensor:
     """A float32 tensor from data, or of the given sizes."""
     return typed(data, dtypes.float32)
 
 
+@export
 def LongTensor(*data: Any) -> Tensor:
     """An int64 tensor from data, or of the given sizes."""
     return typed(data, dtypes.int64)
@@ -143,20 +166,32 @@ def typed(data: tuple[Any, ...], dtype: DType) -> Tensor:
         return zeros(data or 0, dtype=dtype)
     if len(data) > 1:
         raise TypeError(f"Tensor: got {len(data)} arguments, expected sizes or one list or array")
-    return tensor(data[0], dtype=dtype)
+    return cast(data[0], dtype) if is_tensor(data[0]) else tensor(data[0], dtype=dtype)
+
+
+class _Source(Op):
+    """An op with no tensor among its inputs, whose result is one all the same."""
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        return apply(self, *inputs, **options)
+
+
+FULL = _Source("full", lambda value, *, shape, dtype, device: filled(shape, value, dtype, device))
 
 
 def _filled(op: str, shape: Shape, value: Any, default: DType, options: Options) -> Tensor:
-    dtype = dtype_from(op, options, default)
-    return finish(op, filled(shape, value, dtype, options.get("device")), dtype, options)
+    dtype, device = dtype_from(op, options, default), options.get("device")
+    return _leaf(op, apply(FULL, value, shape=shape, dtype=dtype, device=device), options)
 
 
+@export
 def full(size: Dims, fill_value: float, **options: Unpack[Options]) -> Tensor:
     """A tensor with one value everywhere."""
     value = fill_value.item() if is_tensor(fill_value) else fill_value
     return _filled("full", shape_from("full", [size]), value, dtypes.of_number(value), options)
 
 
+@export
 def zeros(*shape: Dims, size: Dims | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of zeros."""
     return _filled(
@@ -164,31 +199,37 @@ def zeros(*shape: Dims, size: Dims | None = None, **options: Unpack[Options]) ->
     )
 
 
+@export
 def ones(*shape: Dims, size: Dims | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of ones."""
     return _filled("ones", shape_from("ones", shape, size), 1, dtypes.get_default_dtype(), options)
 
 
+@export
 def empty(*shape: Dims, size: Dims | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor to be filled later. It holds zeros, so that runs repeat even if it is not."""
     return zeros(shape_from("empty", shape, size), **options)
 
 
+@export
 def full_like(input: TensorLike, fill_value: float, **options: Unpack[Options]) -> Tensor:
     """`full` with the shape, dtype and device of x."""
     return full(read("full_like", input).shape, fill_value, **like("full_like", input, options))
 
 
+@export
 def zeros_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
     """`zeros` with the shape, dtype and device of x."""
     return full_like(read("zeros_like", input), 0, **options)
 
 
+@export
 def ones_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
     """`ones` with the shape, dtype and device of x."""
     return full_like(read("ones_like", input), 1, **options)
 
 
+@export
 def empty_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
     """`empty` with the shape, dtype and device of x."""
     return full_like(read("empty_like", input), 0, **options)
@@ -214,12 +255,14 @@ def new_tensor(x: Tensor, /, data: Any, **options: Unpack[Options]) -> Tensor:
     return tensor(data, **like("new_tensor", x, options))
 
 
+@export
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     """A matrix with ones on its diagonal."""
     shape = shape_from("eye", [n, n if m is None else m])
     return finish("eye", np.eye(*shape, dtype=bool), dtypes.get_default_dtype(), options)
 
 
+@export
 def arange(
     start: float = 0, end: float | None = None, step: float = 1, **options: Unpack[Options]
 ) -> Tensor:
@@ -236,6 +279,7 @@ def arange(
     return finish("arange", array_module(options.get("device")).arange(*limits), default, options)
 
 
+@export
 def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
     (count,) = shape_from("linspace", [steps])

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnlite.core.apply import apply
+from nnlite.core.numerics import module_of
+from nnlite.core.op import Op
 from nnlite.core.random import next_key, random_bits
-from nnlite.ops.fusion import fused
+from nnlite.ops.exporting import export
+from nnlite.ops.in_place import edited
 from nnlite.ops.operands import TensorLike, floating, read
-from nnlite.ops.recording import wrap
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
-@fused
-def _dropout(x: Tensor, *, p: float, key: tuple[int, int]) -> Tensor:
-    bits = random_bits(key, x.xp.arange(x.numel(), dtype=np.uint32))
-    kept = wrap((bits >= int(p * 2**32)).reshape(x.shape))
-    return x * (kept.to(x.dtype) * (1 / (1 - p)))
+def _dropout(x: Any, *, p: float, key: tuple[int, int]) -> Any:
+    bits = random_bits(key, module_of(x).arange(x.size, dtype=np.uint32))
+    kept = (bits >= int(p * 2**32)).reshape(x.shape)
+    return x * (kept.astype(x.dtype) * (1 / (1 - p)))
 
 
+# The same key gives the same mask, so the mask need not be saved.
+DROPOUT: Op = Op("dropout", _dropout, lambda g, p, key: DROPOUT(g, p=p, key=key), kind="random")
+
+
+@export
 def dropout(
     input: TensorLike, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
@@ -29,21 +36,10 @@ def dropout(
     check_probability("dropout", p)
     if not training or p == 0:
         return read("dropout", input)
+    if inplace:
+        return edited("dropout_", dropout, input, p)
     x = floating("dropout", input)
-    return x * 0 if p == 1 else _dropout(x, p=float(p), key=next_key())
-
-
-def dropout2d(
-    input: TensorLike, p: float = 0.5, training: bool = True, inplace: bool = False
-) -> Tensor:
-    """Dropout of whole channels of (N, C, H, W) images."""
-    check_probability("dropout2d", p)
-    x = read("dropout2d", input)
-    if x.ndim not in (3, 4):
-        raise ValueError(f"dropout2d: got shape {x.shape}, expected (N, C, H, W) or (N, C, L)")
-    if not training or p == 0:
-        return x
-    return x * dropout(x.new_ones(x.shape[:2] + (1,) * (x.ndim - 2)), p)
+    return x * 0 if p == 1 else apply(DROPOUT, x, p=float(p), key=next_key())
 
 
 def check_probability(op: str, p: float) -> None:

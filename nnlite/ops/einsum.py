@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from nnlite.ops.operands import alike
+from nnlite.ops.exporting import export
+from nnlite.ops.operands import same_dtype
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -16,13 +17,14 @@ if TYPE_CHECKING:
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
 
+@export
 def einsum(equation: str, *operands: Any) -> Tensor:
     """Multiply the operands and sum over the labels that the result lacks, as in "bij,bjk->bik"."""
     if len(operands) == 1 and isinstance(operands[0], Sequence):
         operands = tuple(operands[0])
     if not operands:
         raise ValueError("einsum: got no operands, expected at least one")
-    tensors = alike("einsum", *operands, kinds="fiu")
+    tensors = same_dtype("einsum", *operands, kinds="fiu")
     terms, output = _parse(equation, tensors)
     size: dict[str, int] = {}
     for x, labels in zip(tensors, terms, strict=True):

@@ -3,188 +3,224 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnlite.core import special
-from nnlite.ops.arithmetic import where
+from nnlite.core.apply import apply
+from nnlite.core.numerics import special
+from nnlite.core.op import Op
+from nnlite.core.primitives import EXP, LOG, WHERE
+from nnlite.ops.arithmetic import flat
+from nnlite.ops.exporting import export
 from nnlite.ops.operands import Operand, floating, read
-from nnlite.ops.recording import quiet, record
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
-@quiet
+EXPM1 = Op("expm1", lambda x: np.expm1(x), lambda g, result: g * (result + 1))
+LOG1P = Op("log1p", lambda x: np.log1p(x), lambda g, x: g / (1 + x))
+LOG2 = Op("log2", lambda x: np.log2(x), lambda g, x: g / (x * math.log(2)))
+LOG10 = Op("log10", lambda x: np.log10(x), lambda g, x: g / (x * math.log(10)))
+SQRT = Op("sqrt", lambda x: np.sqrt(x), lambda g, result: g / (2 * result))
+RSQRT = Op("rsqrt", lambda x: 1 / np.sqrt(x), lambda g, result: -0.5 * g * result * result * result)
+RECIPROCAL = Op("reciprocal", lambda x: 1 / x, lambda g, result: -g * result * result)
+SIN: Op = Op("sin", lambda x: np.sin(x), lambda g, x: g * COS(x))
+COS: Op = Op("cos", lambda x: np.cos(x), lambda g, x: -g * SIN(x))
+TAN = Op("tan", lambda x: np.tan(x), lambda g, result: g * (1 + result * result))
+ATAN = Op("atan", lambda x: np.arctan(x), lambda g, x: g / (1 + x * x))
+SINH: Op = Op("sinh", lambda x: np.sinh(x), lambda g, x: g * COSH(x))
+COSH: Op = Op("cosh", lambda x: np.cosh(x), lambda g, x: g * SINH(x))
+TANH = Op("tanh", lambda x: np.tanh(x), lambda g, result: g * (1 - result * result))
+SIGMOID = Op("sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda g, result: g * result * (1 - result))
+ERF = Op("erf", lambda x: special("erf", x), lambda g, x: g * _bell(x))
+ERFC = Op("erfc", lambda x: special("erfc", x), lambda g, x: -g * _bell(x))
+SQUARE = Op("square", lambda x: x * x, lambda g, x: 2 * g * x)
+ABS = Op("abs", lambda x: np.abs(x), lambda g, x: g * SIGN(x))
+SIGN: Op = Op("sign", lambda x: ((x > 0).astype(np.int8) - (x < 0)).astype(x.dtype), flat)
+FLOOR = Op("floor", lambda x: np.floor(x), flat)
+CEIL = Op("ceil", lambda x: np.ceil(x), flat)
+ROUND = Op("round", lambda x, *, decimals: np.round(x, decimals), flat)
+
+
+def _bell(x: Any) -> Any:
+    return EXP(-x * x) * (2 / math.sqrt(math.pi))
+
+
+@export
 def exp(input: Operand) -> Tensor:
     """eˣ."""
-    a = floating("exp", input)
-    return record("exp", np.exp(a.array), (a, lambda g: g * exp(a)))
+    return apply(EXP, floating("exp", input))
 
 
-@quiet
+@export
 def expm1(input: Operand) -> Tensor:
     """eˣ − 1, accurate near 0."""
-    a = floating("expm1", input)
-    return record("expm1", np.expm1(a.array), (a, lambda g: g * exp(a)))
+    return apply(EXPM1, floating("expm1", input))
 
 
-@quiet
+@export
 def log(input: Operand) -> Tensor:
     """The natural logarithm."""
-    a = floating("log", input)
-    return record("log", np.log(a.array), (a, lambda g: g / a))
+    return apply(LOG, floating("log", input))
 
 
-@quiet
+@export
 def log1p(input: Operand) -> Tensor:
     """log(1 + x), accurate near 0."""
-    a = floating("log1p", input)
-    return record("log1p", np.log1p(a.array), (a, lambda g: g / (1 + a)))
+    return apply(LOG1P, floating("log1p", input))
 
 
-@quiet
+@export
 def log2(input: Operand) -> Tensor:
     """The logarithm to base 2."""
-    a = floating("log2", input)
-    return record("log2", np.log2(a.array), (a, lambda g: g / (a * math.log(2))))
+    return apply(LOG2, floating("log2", input))
 
 
-@quiet
+@export
 def log10(input: Operand) -> Tensor:
     """The logarithm to base 10."""
-    a = floating("log10", input)
-    return record("log10", np.log10(a.array), (a, lambda g: g / (a * math.log(10))))
+    return apply(LOG10, floating("log10", input))
 
 
-@quiet
+@export
 def sqrt(input: Operand) -> Tensor:
     """√x."""
-    a = floating("sqrt", input)
-    return record("sqrt", np.sqrt(a.array), (a, lambda g: g / (2 * sqrt(a))))
+    return apply(SQRT, floating("sqrt", input))
 
 
-@quiet
+@export
 def rsqrt(input: Operand) -> Tensor:
     """1/√x."""
-    a = floating("rsqrt", input)
-    return record("rsqrt", 1 / np.sqrt(a.array), (a, lambda g: -0.5 * g * rsqrt(a) / a))
+    return apply(RSQRT, floating("rsqrt", input))
 
 
-@quiet
+@export
 def reciprocal(input: Operand) -> Tensor:
     """1/x."""
-    a = floating("reciprocal", input)
-    return record("reciprocal", 1 / a.array, (a, lambda g: -g / a / a))
+    return apply(RECIPROCAL, floating("reciprocal", input))
 
 
-@quiet
-def square(input: Operand) -> Tensor:
-    """x²."""
-    a = read("square", input)
-    a = a.long() if a.array.dtype.kind == "b" else a
-    return record("square", a.array * a.array, (a, lambda g: 2 * g * a))
-
-
-@quiet
+@export
 def sin(input: Operand) -> Tensor:
     """The sine, of radians."""
-    a = floating("sin", input)
-    return record("sin", np.sin(a.array), (a, lambda g: g * cos(a)))
+    return apply(SIN, floating("sin", input))
 
 
-@quiet
+@export
 def cos(input: Operand) -> Tensor:
     """The cosine, of radians."""
-    a = floating("cos", input)
-    return record("cos", np.cos(a.array), (a, lambda g: -g * sin(a)))
+    return apply(COS, floating("cos", input))
 
 
-@quiet
+@export
 def tan(input: Operand) -> Tensor:
     """The tangent, of radians."""
-    a = floating("tan", input)
-    return record("tan", np.tan(a.array), (a, lambda g: g / square(cos(a))))
+    return apply(TAN, floating("tan", input))
 
 
-@quiet
+@export
 def atan(input: Operand) -> Tensor:
     """The inverse tangent."""
-    a = floating("atan", input)
-    return record("atan", np.arctan(a.array), (a, lambda g: g / (1 + a * a)))
+    return apply(ATAN, floating("atan", input))
 
 
-@quiet
+@export
 def sinh(input: Operand) -> Tensor:
     """The hyperbolic sine."""
-    a = floating("sinh", input)
-    return record("sinh", np.sinh(a.array), (a, lambda g: g * cosh(a)))
+    return apply(SINH, floating("sinh", input))
 
 
-@quiet
+@export
 def cosh(input: Operand) -> Tensor:
     """The hyperbolic cosine."""
-    a = floating("cosh", input)
-    return record("cosh", np.cosh(a.array), (a, lambda g: g * sinh(a)))
+    return apply(COSH, floating("cosh", input))
 
 
+@export
+def tanh(input: Operand) -> Tensor:
+    """The hyperbolic tangent."""
+    return apply(TANH, floating("tanh", input))
+
+
+@export
+def sigmoid(input: Operand) -> Tensor:
+    """1 / (1 + e⁻ˣ)."""
+    return apply(SIGMOID, floating("sigmoid", input))
+
+
+@export
 def erf(input: Operand) -> Tensor:
     """The error function."""
-    a = floating("erf", input)
-    return record(
-        "erf", special.erf(a.array), (a, lambda g: g * exp(-a * a) * (2 / math.sqrt(math.pi)))
-    )
+    return apply(ERF, floating("erf", input))
 
 
+@export
+def erfc(input: Operand) -> Tensor:
+    """1 − erf(x), accurate where that is near 0."""
+    return apply(ERFC, floating("erfc", input))
+
+
+@export
+def square(input: Operand) -> Tensor:
+    """x²."""
+    x = read("square", input)
+    return apply(SQUARE, x.long() if x.array.dtype.kind == "b" else x)
+
+
+@export
 def abs(input: Operand) -> Tensor:
     """|x|. Its gradient at 0 is 0."""
-    a = read("abs", input)
-    return record("abs", np.abs(a.array), (a, lambda g: g * sign(a)))
+    return apply(ABS, read("abs", input))
 
 
+@export
 def sign(input: Operand) -> Tensor:
     """−1, 0 or 1. A NaN gives 0."""
-    a = read("sign", input)
-    value = (a.array > 0).astype(np.int8) - (a.array < 0)
-    return record("sign", value.astype(a.dtype), (a, _flat))
+    return apply(SIGN, read("sign", input))
 
 
+@export
 def floor(input: Operand) -> Tensor:
     """The nearest whole number at or below x."""
-    a = read("floor", input)
-    return record("floor", np.floor(a.array), (a, _flat)) if a.is_floating_point() else a.clone()
+    x = read("floor", input)
+    return apply(FLOOR, x) if x.is_floating_point() else x.clone()
 
 
+@export
 def ceil(input: Operand) -> Tensor:
     """The nearest whole number at or above x."""
-    a = read("ceil", input)
-    return record("ceil", np.ceil(a.array), (a, _flat)) if a.is_floating_point() else a.clone()
+    x = read("ceil", input)
+    return apply(CEIL, x) if x.is_floating_point() else x.clone()
 
 
-@quiet
+@export
 def round(input: Operand, *, decimals: int = 0) -> Tensor:
     """The nearest number with that many decimals. A half goes to the even neighbour."""
-    a = read("round", input)
-    if not a.is_floating_point() and decimals >= 0:
-        return a.clone()
-    value = np.round(a.array.astype(np.promote_types(a.dtype, np.float32)), decimals)
-    return record("round", value.astype(a.dtype), (a, _flat))
+    x = read("round", input)
+    if x.is_floating_point():
+        return apply(ROUND, x, decimals=decimals)
+    return x.clone() if decimals >= 0 else round(x.double(), decimals=decimals).to(x.dtype)
 
 
+NAN_TO_NUM = Op(
+    "nan_to_num",
+    lambda x, *, nan, high, low: WHERE(
+        x != x, nan, WHERE(x == math.inf, high, WHERE(x == -math.inf, low, x))
+    ),
+    lambda g, x: WHERE(ABS(x) < math.inf, g, 0),
+)
+
+
+@export
 def nan_to_num(
     input: Operand, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """x with NaN and ±∞ replaced: by default with 0 and the largest finite numbers."""
-    a = read("nan_to_num", input)
-    if not a.is_floating_point():
-        return a.clone()
-    largest = float(np.finfo(a.dtype).max)
-    a = where(a == math.inf, largest if posinf is None else posinf, a)
-    a = where(a == -math.inf, -largest if neginf is None else neginf, a)
-    return where(a.isnan(), nan, a)
-
-
-def _flat(grad: Tensor) -> Tensor:
-    """The derivative of a staircase."""
-    return grad.new_zeros(grad.shape)
+    x = read("nan_to_num", input)
+    if not x.is_floating_point():
+        return x.clone()
+    largest = float(np.finfo(x.dtype).max)
+    high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    return apply(NAN_TO_NUM, x, nan=nan or 0.0, high=high, low=low)

@@ -3,29 +3,39 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from nnlite.core.device import check_range
-from nnlite.ops.arithmetic import where
-from nnlite.ops.fusion import fused
-from nnlite.ops.indexing import _take
-from nnlite.ops.operands import TensorLike, alike, colocated, integers, is_tensor
+from nnlite.core.apply import apply
+from nnlite.core.op import Op
+from nnlite.core.primitives import WHERE, Shape
+from nnlite.core.value_checks import check_range
+from nnlite.ops.exporting import export
+from nnlite.ops.indexing import PUT
+from nnlite.ops.operands import TensorLike, colocated, integers, is_tensor, same_dtype
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
-@fused
-def _embedding(weight: Tensor, indices: Tensor, *, padding_idx: int | None) -> Tensor:
-    rows = _take(weight, (indices.array.copy(),))
-    if padding_idx is None:
-        return rows
-    return where((indices == padding_idx)[..., None], rows.detach(), rows)
+def _onto_rows(g: Any, indices: Any, padding_idx: int | None, input_shape: Shape) -> Any:
+    if padding_idx is not None:
+        g = WHERE((indices == padding_idx)[..., None], 0, g)
+    return PUT(g, indices, dims=(0,), shape=input_shape)
 
 
+EMBEDDING = Op(
+    "embedding",
+    lambda weight, indices, *, padding_idx: weight.take(indices, 0),
+    _onto_rows,
+    None,
+    kind="copy",
+)
+
+
+@export
 def embedding(input: TensorLike, weight: TensorLike, padding_idx: int | None = None) -> Tensor:
     """weight[input], for indices of any shape. The row `padding_idx` gets no gradient."""
-    (table,) = alike("embedding", weight)
+    (table,) = same_dtype("embedding", weight)
     if table.ndim != 2:
         raise ValueError(f"embedding: got a weight of shape {table.shape}, expected (count, size)")
     indices = integers("embedding", "indices", input)
@@ -34,7 +44,9 @@ def embedding(input: TensorLike, weight: TensorLike, padding_idx: int | None = N
         table, indices = colocated(
             "embedding", table, indices if is_tensor(input) else indices.array
         )
-    return _embedding(table, indices, padding_idx=padding_row("embedding", padding_idx, len(table)))
+    return apply(
+        EMBEDDING, table, indices, padding_idx=padding_row("embedding", padding_idx, len(table))
+    )
 
 
 def padding_row(op: str, padding_idx: int | None, count: int) -> int | None:

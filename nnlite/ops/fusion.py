@@ -1,97 +1,79 @@
-"""A fused op: a definition in primitives, for which a kernel may stand in."""
+"""A fused op states no derivative. Its value is a definition in other ops, and they bring theirs.
+
+It leaves a single node, so that a kernel can stand in for all of it. The definition takes tensors
+(or None) by position and options by keyword. It may be run again, so it has no side effects.
+"""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, cast
-
-import numpy as np
+from typing import Any, overload
 
 from nnlite.core import seam, tape
-from nnlite.core.device import Array
-from nnlite.core.grad_mode import Function, enable_grad, mode
-from nnlite.ops.recording import record, wrap
+from nnlite.core.grad_mode import enable_grad, mode, set_grad_enabled
+from nnlite.core.numerics import Function
+from nnlite.core.op import Formula, Op, Options
+from nnlite.core.primitives import ALIAS
+from nnlite.core.tensor_base import wrap
 
-if TYPE_CHECKING:
-    from nnlite.core.tensor import Tensor
+
+class Fused(Op):
+    def __init__(self, name: str, definition: Formula, saves_result: bool) -> None:
+        super().__init__(name, definition, kind="fused")
+        self.is_differentiable, self.saves_result = True, saves_result
+
+    def forward(self, arrays: Sequence[Any], needs: Sequence[Any], options: Options) -> Any:
+        """Run the definition on a small tape of its own. Walking that tape is the shortcut."""
+        inputs: list[Any] = [x if x is None else wrap(x) for x in arrays]
+        for x, need in zip(inputs, needs, strict=True):
+            if need:
+                x._requires_grad = True
+        with set_grad_enabled(any(needs)):
+            value = self.value(*inputs, **options)
+        results = value if type(value) is tuple else (value,)
+
+        def shortcut(needs: Sequence[bool], *grads: Any) -> list[Any]:
+            found = _gradients(results, [wrap(g) for g in grads], inputs, needs)
+            return [None if g is None else g.array for g in found]
+
+        # A result has memory of its own, even if the definition hands back a view of an input.
+        given = [x._memory for x in inputs if x is not None]
+        values = [y.array.copy() if y._memory in given else y.array for y in results]
+        return tuple(values) if type(value) is tuple else values[0], shortcut
+
+    def save(self, needs: Sequence[Any], operands: Sequence[Any]) -> dict[Any, Any]:
+        return dict(enumerate(operands[: len(needs)]))
+
+    def backward(self, needs: Sequence[bool], grads: Sequence[Any], known: dict[Any, Any]) -> Any:
+        """Run the definition again, this time on the inputs' own tape, and differentiate that."""
+        del known["input_shape"]
+        with enable_grad():
+            # Aliases keep the inputs apart, even if one is passed twice or computed from another.
+            saved = [known.pop(i) for i in range(len(needs))]
+            inputs = [x if x is None else ALIAS(x) for x in saved]
+            value = self.value(*inputs, **known)
+        return _gradients(value if type(value) is tuple else (value,), grads, inputs, needs)
 
 
-def fused(definition: Function) -> Function:
-    """Let the kernel of the same name stand in for `definition`, as one node on the tape.
+def _gradients(
+    results: Sequence[Any], grads: Sequence[Any], inputs: Sequence[Any], needs: Sequence[bool]
+) -> list[Any]:
+    seeds = [(y._edge(), g) for y, g in zip(results, grads, strict=True) if y.requires_grad]
+    sources = [x._edge()[0] if need else None for x, need in zip(inputs, needs, strict=True)]
+    wanted = {source for source in sources if source is not None}
+    totals = tape.walk(seeds, wanted, retain_graph=True, create_graph=mode.recording)
+    return [totals[source][0] if source in totals else None for source in sources]
 
-    The definition takes tensors (or None) by position and options by keyword, all checked by its
-    caller. It must have no side effects, because it is replayed to find second derivatives.
+
+@overload
+def fused(definition: Function, /) -> Function: ...
+@overload
+def fused(name: str, /, saves_result: bool = False) -> Callable[[Function], Function]: ...
+def fused(name: Any, /, saves_result: bool = False) -> Any:
+    """A definition as an op. Kernels find it by `name`, and may read a result that it saves.
+
+    A bare `@fused` saves the result, and names the op after the function.
     """
-    name = definition.__name__.lstrip("_")
-
-    @functools.wraps(definition)
-    def op(*inputs: Tensor | None, **options: Any) -> Tensor | tuple[Tensor, ...]:
-        arrays, needs_gradient = [], False
-        for x in inputs:
-            arrays.append(None if x is None else x.array)
-            if x is not None and x._requires_grad:
-                needs_gradient = True
-        found = seam.run_op(name, arrays, options)
-        if found is None:
-            return _named(name, next(tape.clock), definition(*inputs, **options))
-        value, kernel_backward = found
-        several = type(value) is tuple
-        results = tuple(map(wrap, value)) if several else (wrap(value),)
-        if needs_gradient and mode.recording:
-            outputs = []
-            for y in results:  # Not the tensors themselves, which would make a cycle.
-                outputs.append((y.array, y._version))
-
-            def backward(needs: Sequence[bool], grads: tape.Grads) -> tape.Grads:
-                arrays: list[Array] = []
-                for grad in grads:
-                    output, edits = outputs[len(arrays)]
-                    # A kernel's backward is not on the tape, and may rely on an unedited result.
-                    if mode.recording or edits[0]:
-                        return _replay(definition, inputs, options, needs, grads)
-                    arrays.append(np.zeros_like(output) if grad is None else grad.array)
-                return [None if g is None else wrap(g) for g in kernel_backward(needs, *arrays)]
-
-            tape.Node(name, results, inputs, backward, inputs, True)
-        return results if several else results[0]
-
-    return cast(Function, op)
-
-
-def _named(
-    name: str, began: int, value: Tensor | tuple[Tensor, ...]
-) -> Tensor | tuple[Tensor, ...]:
-    """Note which op a definition's primitives make up, for `nnlite.explain`."""
-    for result in value if isinstance(value, tuple) else (value,):
-        if result.grad_fn is not None and result.grad_fn.born > began:
-            result.grad_fn.ends = (name, began)
-    return value
-
-
-def _replay(
-    definition: Callable[..., Any],
-    inputs: Sequence[Tensor | None],
-    options: dict[str, Any],
-    needs: Sequence[bool],
-    grads: tape.Grads,
-) -> tape.Grads:
-    """Run a definition on the tape, and differentiate that."""
-    with enable_grad():
-        # Aliases keep the inputs apart, even if one is passed twice or computed from another.
-        aliases = [
-            None if x is None else record("alias", x.array, (x, lambda g: g), view_of=x)
-            for x in inputs
-        ]
-        value = definition(*aliases, **options)
-    results = value if isinstance(value, tuple) else (value,)
-    used = [i for i, grad in enumerate(grads) if grad is not None and results[i].requires_grad]
-    wanted = [x if need else None for x, need in zip(aliases, needs, strict=True)]
-    done = tape.BackwardPass(
-        [results[i] for i in used],
-        [grads[i] for i in used],
-        [x for x in wanted if x is not None],
-        create_graph=mode.recording,
-    ).finish()
-    found = [None if x is None else done.gradient(x) for x in wanted]
-    return [None if grad is None else grad.clone() for grad in found]
+    if callable(name):
+        return Fused(seam.free_name(name), name, saves_result=True)
+    return lambda definition: Fused(name, definition, saves_result)

@@ -12,123 +12,213 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from nnlite.core.device import Array, check_range, is_array, move
+from nnlite.core import dtypes
+from nnlite.core.apply import apply
+from nnlite.core.device import is_array
+from nnlite.core.grad_mode import mode
+from nnlite.core.numerics import module_of
+from nnlite.core.op import Op
+from nnlite.core.primitives import EMBED, SLICE
+from nnlite.core.tensor_base import wrap
+from nnlite.core.value_checks import check_range
+from nnlite.core.variadic import Variadic
+from nnlite.ops.arithmetic import add
+from nnlite.ops.counting import nonzero
+from nnlite.ops.exporting import export
 from nnlite.ops.operands import (
     NUMBERS,
     Operand,
     Shape,
     TensorLike,
-    alike,
     axis,
     broadcast_shape,
     colocated,
     integers,
     is_tensor,
     read,
+    same_dtype,
+    transfer,
 )
-from nnlite.ops.recording import quiet, record, wrap
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 Index: TypeAlias = tuple[Any, ...]
 _ALL = slice(None)
+_PLAIN = {int, type(None), type(...)}
+
+
+def at(dims: Shape, indices: Sequence[Any]) -> Index:
+    """NumPy's index for these arrays along these axes."""
+    index = [_ALL] * (dims[-1] + 1)
+    for dim, positions in zip(dims, indices, strict=True):
+        index[dim] = positions
+    return tuple(index)
+
+
+def _taken(x: Any, *indices: Any, dims: Shape) -> Any:
+    picked = x[at(dims, indices)]
+    return picked if picked.flags.c_contiguous else picked.copy(order="C")
+
+
+def _added(values: Any, index: Index, shape: Shape) -> Any:
+    xp = module_of(values)
+    total = xp.zeros(shape, np.float32 if values.dtype == np.float16 else values.dtype)
+    xp.add.at(total, index, values.astype(total.dtype, copy=False))
+    return total.astype(values.dtype, copy=False)
+
+
+def _mesh(index: Any, dim: int) -> Index:
+    """Index arrays that follow `index` along one axis, and count up along the others."""
+    arange, last = module_of(index).arange, index.ndim - 1
+    return tuple(
+        [
+            index if i == dim else arange(size).reshape((size,) + (1,) * (last - i))
+            for i, size in enumerate(index.shape)
+        ]
+    )
+
+
+TAKE: Op = Variadic(
+    "take",
+    _taken,
+    lambda grads, indices, dims, input_shape: [PUT(*grads, *indices, dims=dims, shape=input_shape)],
+    kind="copy",
+    saves=slice(1, None),
+)
+PUT: Op = Variadic(
+    "put",
+    lambda x, *indices, dims, shape: _added(x, at(dims, indices), shape),
+    lambda grads, indices, dims, **_: [TAKE(*grads, *indices, dims=dims)],
+    kind="copy",
+    saves=slice(1, None),
+)
+GATHER: Op = Op(
+    "gather",
+    lambda x, index, *, dim: x[_mesh(index, dim)],
+    lambda g, index, dim, input_shape: SCATTER(g, index, dim=dim, shape=input_shape),
+    None,
+    kind="copy",
+)
+SCATTER: Op = Op(
+    "scatter",
+    lambda x, index, *, dim, shape: _added(x, _mesh(index, dim), shape),
+    lambda g, index, dim: GATHER(g, index, dim=dim),
+    None,
+    kind="copy",
+)
 
 
 def getitem(x: Tensor, index: Any) -> Tensor:
     """x[index], for integers, slices, None, `...`, masks, and lists or tensors of indices."""
-    basic, fancy = parse_index(x, index)
-    view = _slice(x, basic)
-    return _take(view, fancy) if fancy else view
+    items = index if type(index) is tuple else (index,)
+    if all(map(_is_plain, items)):
+        try:
+            return apply(SLICE, x, index=items if ... in items else (*items, ...))
+        except IndexError:
+            pass  # The parser says what is wrong with it.
+    basic, dims, indices = parse_index(x, index)
+    view = x if dims and all(item == _ALL for item in basic[:-1]) else apply(SLICE, x, index=basic)
+    return take_at(view, dims, indices) if dims else view
 
 
-def _slice(x: Tensor, index: Index) -> Tensor:
-    shape = x.shape
-    return record("slice", x.array[index], (x, lambda g: embed(g, index, shape)), view_of=x)
+def _is_plain(item: Any) -> bool:
+    if type(item) is slice:
+        return {type(item.start), type(item.stop), type(item.step)} <= _PLAIN
+    return type(item) in _PLAIN
+
+
+def take_at(x: Tensor, dims: Shape, indices: Sequence[Tensor]) -> Tensor:
+    """x at checked indices along these axes."""
+    return apply(TAKE, x, *[held(x, index) for index in indices], dims=dims)
+
+
+def held(x: Tensor, index: Tensor) -> Tensor:
+    """An index for x, which the backward pass can read after the caller has changed theirs."""
+    index = transfer(index, x.device) if type(index.array) is not type(x.array) else index
+    return index.clone() if mode.recording and x.requires_grad else index
 
 
 def embed(x: Tensor, index: Index, shape: Shape, fill: float = 0) -> Tensor:
     """x placed at `index` in a larger tensor that holds `fill` everywhere else."""
-    value = x.xp.full(shape, fill, x.dtype)
-    value[index] = x.array
-    return record("embed", value, (x, lambda g: _slice(g, index)))
+    return apply(EMBED, x, index=index, shape=shape, fill=fill)
 
 
-def _take(x: Tensor, index: Index) -> Tensor:
-    shape = x.shape
-    return record("take", x.array[index], (x, lambda g: _put(g, index, shape)))
-
-
-@quiet
-def _put(x: Tensor, index: Index, shape: Shape) -> Tensor:
-    value = x.xp.zeros(shape, x.dtype)
-    x.xp.add.at(value, index, x.array)
-    return record("put", value, (x, lambda g: _take(g, index)))
-
-
-def parse_index(x: Tensor, index: Any) -> tuple[Index, Index]:
-    """Check an index, and split it into a view and the arrays, if any, to apply to that view.
+def parse_index(x: Tensor, index: Any) -> tuple[Index, Shape, list[Tensor]]:
+    """Check an index. Split it into a view, and the axes of that view with indices for each.
 
     PyTorch applies integers first, whereas NumPy treats them as arrays when any are present.
     """
-    items = [_parse_item(item) for item in (index if isinstance(index, tuple) else (index,))]
-    used = sum(_axes_used(item) for item in items)
-    if used > x.ndim or sum(item is ... for item in items) > 1:
+    items = [_parse_item(item) for item in _items(index)]
+    shape, used = x.array.shape, sum(map(_axes_used, items))
+    if used > len(shape) or sum([item is ... for item in items]) > 1:
         raise IndexError(
-            f"index: got {used} indices for shape {x.shape}, "
-            f"expected at most {x.ndim} and one `...`"
+            f"index: got {used} indices for shape {shape}, "
+            f"expected at most {len(shape)} and one `...`"
         )
     basic: list[Any] = []
-    fancy: list[Any] = []
+    fancy: list[Tensor | None] = []
     dim = 0
     for item in items:
-        count = x.ndim - used if item is ... else _axes_used(item)
-        covered, dim = x.shape[dim : dim + count], dim + count
+        count = len(shape) - used if item is ... else _axes_used(item)
+        covered, dim = shape[dim : dim + count], dim + count
         if item is None or isinstance(item, slice):
             basic.append(item)
-            fancy.append(_ALL)
+            fancy.append(None)
         elif item is ...:
             basic += [_ALL] * count
-            fancy += [_ALL] * count
+            fancy += [None] * count
         elif isinstance(item, int):
             if not -covered[0] <= item < covered[0]:
                 check_range("index", "index", np.asarray(item), -covered[0], covered[0])
             basic.append(item)
-        elif item.dtype.kind == "b":
-            if item.shape != covered:
+        elif item.array.dtype.kind == "b":
+            if item.array.shape != covered:
                 raise IndexError(f"index: got a mask of shape {item.shape}, expected {covered}")
             basic += [_ALL] * count or [None]
-            fancy += [move(part, x.device) for part in np.atleast_1d(item).nonzero()]
+            fancy += nonzero(item, as_tuple=True)
         else:
-            check_range("index", "index", item, -covered[0], covered[0])
+            check_range("index", "index", item.array, -covered[0], covered[0])
             basic.append(_ALL)
-            fancy.append(move(item, x.device))
-    shapes = [item.shape for item in fancy if item is not _ALL]
-    broadcast_shape("index", *shapes, error=IndexError)
-    return (*basic, ...), tuple(fancy) if shapes else ()
+            fancy.append(item)
+    indices = [item for item in fancy if item is not None]
+    if len(indices) > 1:
+        broadcast_shape("index", *[item.array.shape for item in indices], error=IndexError)
+    dims = tuple([dim for dim, item in enumerate(fancy) if item is not None])
+    return (*basic, ...), dims, indices
+
+
+def _items(index: Any) -> Sequence[Any]:
+    """As in PyTorch, a short list that holds more than numbers has an item for each axis."""
+    if isinstance(index, list) and len(index) < 32:
+        return [index] if all(isinstance(item, NUMBERS) for item in index) else index
+    return index if isinstance(index, tuple) else [index]
 
 
 def _parse_item(item: Any) -> Any:
-    if item is None or item is ... or type(item) is int or isinstance(item, slice):
+    if _is_plain(item):
         return item
-    if is_tensor(item):
-        item = item.array
-    elif not is_array(item):
+    if isinstance(item, slice):  # Its ends may be tensors, which can change.
+        ends = (item.start, item.stop, item.step)
+        return slice(*[None if end is None else operator.index(end) for end in ends])
+    if not (is_tensor(item) or is_array(item)):
         item = np.asarray(item, np.int64 if isinstance(item, Sequence) and not item else None)
     if item.dtype.kind not in "biu":
         raise IndexError(f"index: got dtype {item.dtype}, expected integers or booleans")
-    if item.dtype.kind == "b":
-        return item
-    # A copy, because the backward pass reads it after the caller may have changed the original.
-    return operator.index(item.item()) if item.ndim == 0 else item.astype(np.int64)
+    index = read("index", item)
+    if index.dtype in (dtypes.bool_, dtypes.uint8):  # uint8 is PyTorch's old dtype for masks.
+        is_number = index.ndim == 0 and not is_tensor(item) and index.dtype == dtypes.uint8
+        return int(index) if is_number else index.bool()
+    return int(index) if index.ndim == 0 else integers("index", "an index", index)
 
 
 def _axes_used(item: Any) -> int:
     if item is None or item is ...:
         return 0
-    return int(item.ndim) if is_array(item) and item.dtype.kind == "b" else 1
+    return item.ndim if is_tensor(item) and item.array.dtype.kind == "b" else 1
 
 
+@export
 def narrow(input: TensorLike, dim: int, start: int, length: int) -> Tensor:
     """A view of `length` slices along `dim`, from `start` on."""
     x = read("narrow", input)
@@ -139,9 +229,10 @@ def narrow(input: TensorLike, dim: int, start: int, length: int) -> Tensor:
             f"narrow: got start {start} and length {length}, "
             f"expected a range within dim {dim} of shape {x.shape}"
         )
-    return _slice(x, (_ALL,) * dim + (slice(first, first + length),))
+    return apply(SLICE, x, index=(_ALL,) * dim + (slice(first, first + length),))
 
 
+@export
 def masked_select(input: TensorLike, mask: TensorLike) -> Tensor:
     """A vector of the elements where the mask is True. The two broadcast."""
     x, mask = read("masked_select", input), read("masked_select", mask)
@@ -151,6 +242,7 @@ def masked_select(input: TensorLike, mask: TensorLike) -> Tensor:
     return x.expand(shape)[mask.expand(shape)]
 
 
+@export
 def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     """The slices along `dim` that a vector of indices lists."""
     x, index = read("index_select", input), integers("index_select", "index", index)
@@ -160,32 +252,70 @@ def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     if x.ndim == 0:
         return index_select(x.reshape(1), dim, index).squeeze(0)
     check_range("index_select", "index", index.array, 0, x.shape[dim])
-    return _take(x, (_ALL,) * dim + (move(index.array, x.device).flatten(),))
+    return take_at(x, (dim,), [index if index.ndim else index[None]])
 
 
+@export
 def gather(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     """result[i, j] = x[i, index[i, j]] for dim 1, and likewise along any other axis."""
     x, index = read("gather", input), integers("gather", "index", index)
     if x.ndim == 0:
         return gather(x.reshape(1), dim, index.reshape(-1)).reshape(index.shape)
-    return _take(x, _positions("gather", x, dim, index))
+    dim, index = _positions("gather", x, dim, index)
+    return apply(GATHER, x, held(x, index), dim=dim)
 
 
-def take_along(x: Tensor, dim: int, index: Array) -> Tensor:
+def take_along(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """`gather` for indices that an op found itself, which need no check."""
-    return _take(x, _mesh(x, dim, index.copy())) if x.ndim else x.clone()
+    return apply(GATHER, x, held(x, index), dim=dim) if x.ndim else x.clone()
 
 
+@export
 def scatter_add(input: TensorLike, dim: int, index: TensorLike, src: TensorLike) -> Tensor:
     """x with each src[i, j] added at [i, index[i, j]] for dim 1, and likewise along any other."""
-    x, src = alike("scatter_add", input, src, kinds="fiub")
+    x, src = same_dtype("scatter_add", input, src, kinds="fiub")
     base, index = read("scatter_add", x), integers("scatter_add", "index", index)
     if base.ndim == 0:
         return scatter_add(base.reshape(1), dim, index.reshape(-1), src.reshape(-1)).reshape(())
-    positions = _positions("scatter_add", base, dim, index)
-    return base + _put(_sources("scatter_add", src, index), positions, base.shape)
+    dim, index = _positions("scatter_add", base, dim, index)
+    src = _sources("scatter_add", src, index)
+    return base + apply(SCATTER, src, held(src, index), dim=dim, shape=base.array.shape)
 
 
+@export
+def index_add(
+    input: TensorLike, dim: int, index: TensorLike, source: TensorLike, *, alpha: float = 1
+) -> Tensor:
+    """x with alpha times each slice of `source` added to the slice that `index` gives for it."""
+    x, src = same_dtype("index_add", input, source, kinds="fiub")
+    index, dim = integers("index_add", "index", index), axis("index_add", dim, x.ndim)
+    if x.ndim == 0:
+        return index_add(x[None], 0, index, src.reshape(-1), alpha=alpha).reshape(())
+    expected = (*x.shape[:dim], index.numel(), *x.shape[dim + 1 :])
+    if index.ndim > 1 or src.shape != expected:
+        raise ValueError(
+            f"index_add: got an index of shape {index.shape} and a source of shape {src.shape}, "
+            f"expected a vector and {expected}"
+        )
+    check_range("index_add", "index", index.array, 0, x.shape[dim])
+    added = apply(PUT, src, held(src, index.reshape(-1)), dims=(dim,), shape=x.array.shape)
+    return add(x, added, alpha=alpha)
+
+
+def _last_writer(index: Any, *, dim: int, shape: Shape) -> Any:
+    """For each cell, the flat position in `index` of the last element that names it, or -1."""
+    xp = module_of(index)
+    writer = xp.full(shape, -1, np.int32 if index.size < 2**31 else np.int64)
+    xp.maximum.at(
+        writer, _mesh(index, dim), xp.arange(index.size, dtype=writer.dtype).reshape(index.shape)
+    )
+    return writer
+
+
+LAST_WRITER = Op("last_writer", _last_writer, kind="copy")
+
+
+@export
 def scatter(
     input: TensorLike,
     dim: int,
@@ -199,45 +329,50 @@ def scatter(
     source = value if src is None else src
     if isinstance(source, NUMBERS):
         source = wrap(x.xp.full(index.shape, source, x.dtype))
-    _, source = alike(
+    _, source = same_dtype(
         "scatter", x, read("scatter", source) if source is None else source, kinds="fiub"
     )
     values = _sources("scatter", read("scatter", source), index).flatten()
     if x.ndim == 0:
         return scatter(x.reshape(1), dim, index.reshape(-1), values).reshape(())
     # Finding each cell's last writer first keeps the gradient right when indices repeat.
-    writer = x.xp.full(x.shape, -1, np.int32 if index.numel() < 2**31 else np.int64)
-    numbers = x.xp.arange(index.numel(), dtype=writer.dtype).reshape(index.shape)
-    x.xp.maximum.at(writer, _positions("scatter", x, dim, index), numbers)
-    return _take(values, (writer,)).where(wrap(writer >= 0), x) if index.numel() else x.clone()
+    dim, index = _positions("scatter", x, dim, index)
+    writer = apply(LAST_WRITER, index, dim=dim, shape=x.array.shape)
+    return (
+        apply(TAKE, values, writer, dims=(0,)).where(writer >= 0, x) if index.numel() else x.clone()
+    )
 
 
-def _positions(op: str, x: Tensor, dim: int, index: Tensor) -> Index:
+def _positions(op: str, x: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor]:
     dim = axis(op, dim, x.ndim)
     x, index = colocated(op, x, index)
-    if index.ndim != x.ndim or any(index.shape[i] > x.shape[i] for i in range(x.ndim) if i != dim):
+    shape, given = x.array.shape, index.array.shape
+    if len(given) != len(shape) or any(n > shape[i] for i, n in enumerate(given) if i != dim):
         raise ValueError(
             f"{op}: got an index of shape {index.shape}, "
             f"expected one within {x.shape} apart from dim {dim}"
         )
-    check_range(op, "index", index.array, 0, x.shape[dim])
-    return _mesh(x, dim, index.array.copy())
-
-
-def _mesh(x: Tensor, dim: int, index: Array) -> Index:
-    """Index arrays that follow `index` along one axis, and count up along the others."""
-    return tuple(
-        index if i == dim else x.xp.arange(size).reshape([size] + [1] * (index.ndim - i - 1))
-        for i, size in enumerate(index.shape)
-    )
+    check_range(op, "index", index.array, 0, shape[dim])
+    return dim, index
 
 
 def _sources(op: str, src: Tensor, index: Tensor) -> Tensor:
+    if src.array.shape == index.array.shape:
+        return src
     if src.ndim != index.ndim or any(map(operator.lt, src.shape, index.shape)):
         raise ValueError(f"{op}: got src of shape {src.shape}, expected at least {index.shape}")
     return src[tuple(map(slice, index.shape))]
 
 
+ROLL: Op = Op(
+    "roll",
+    lambda x, *, shifts, dims: np.roll(x, shifts, dims),
+    lambda g, shifts, dims: ROLL(g, shifts=tuple([-n for n in shifts]), dims=dims),
+    kind="along_dim",
+)
+
+
+@export
 def roll(
     input: TensorLike, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None
 ) -> Tensor:
@@ -251,12 +386,11 @@ def roll(
             f"roll: got shifts {shifts} and dims {dims} for shape {x.shape}, "
             "expected one shift for each dim"
         )
-    for step, dim in zip(steps, along, strict=True):
-        dim = axis("roll", dim, x.ndim)
-        x = _take(x, (_ALL,) * dim + (x.xp.roll(x.xp.arange(x.shape[dim]), step),))
-    return x
+    chosen = tuple([axis("roll", dim, x.ndim) for dim in along])
+    return apply(ROLL, x, shifts=tuple(steps), dims=chosen)
 
 
+@export
 def repeat_interleave(
     input: TensorLike, repeats: int | TensorLike, dim: int | None = None
 ) -> Tensor:
@@ -270,21 +404,38 @@ def repeat_interleave(
             f"repeat_interleave: got repeats {counts.tolist()}, "
             f"expected 1 or {x.shape[dim]} counts >= 0"
         )
-    return _take(x, (_ALL,) * dim + (move(np.arange(x.shape[dim]).repeat(counts), x.device),))
+    return take_at(x, (dim,), [wrap(np.arange(x.shape[dim]).repeat(counts))])
 
 
+def _diagonal(x: Any) -> Any:
+    size = min(x.shape[-2:])
+    return np.einsum("...ii->...i", x[..., :size, :size])  # np.diagonal's view is read-only.
+
+
+def _on_diagonal(x: Any, *, size: Shape) -> Any:
+    matrices = module_of(x).zeros((*x.shape[:-1], *size), x.dtype)
+    _diagonal(matrices)[...] = x
+    return matrices
+
+
+ON_DIAGONAL: Op = Op("on_diagonal", _on_diagonal, lambda g: DIAGONAL(g), kind="copy")
+DIAGONAL: Op = Op(
+    "diagonal", _diagonal, lambda g, input_shape: ON_DIAGONAL(g, size=input_shape[-2:]), kind="view"
+)
+
+
+@export
 def diagonal(input: TensorLike, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view of the diagonal across two axes, as the last axis."""
     x = read("diagonal", input)
     if axis("diagonal", dim1, x.ndim) == axis("diagonal", dim2, x.ndim):
         raise ValueError(f"diagonal: got dims {dim1} and {dim2}, expected two different axes")
-    x = x.movedim((dim1, dim2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
-    shape, size = x.shape, min(x.shape[-2:])
-    steps = x.xp.arange(size)
-    view = np.einsum("...ii->...i", x.array[..., :size, :size])  # np.diagonal's is read-only.
-    return record("diagonal", view, (x, lambda g: _put(g, (..., steps, steps), shape)), view_of=x)
+    if (dim1 % x.ndim, dim2 % x.ndim) != (x.ndim - 2, x.ndim - 1):
+        x = x.movedim((dim1, dim2), (-2, -1))
+    return apply(DIAGONAL, x[..., max(-offset, 0) :, max(offset, 0) :] if offset else x)
 
 
+@export
 def diag(input: TensorLike, diagonal: int = 0) -> Tensor:
     """The matrix with a vector on that diagonal, or the vector on that diagonal of a matrix."""
     x = read("diag", input)
@@ -292,5 +443,7 @@ def diag(input: TensorLike, diagonal: int = 0) -> Tensor:
         return x.diagonal(diagonal).clone()
     if x.ndim != 1:
         raise ValueError(f"diag: got shape {x.shape}, expected a vector or a matrix")
-    steps, size = x.xp.arange(len(x)), len(x) + abs(diagonal)
-    return _put(x, (steps + max(-diagonal, 0), steps + max(diagonal, 0)), (size, size))
+    square, size = apply(ON_DIAGONAL, x, size=(len(x), len(x))), len(x) + abs(diagonal)
+    top, left = max(-diagonal, 0), max(diagonal, 0)
+    corner = (slice(top, top + len(x)), slice(left, left + len(x)))
+    return embed(square, corner, (size, size)) if diagonal else square

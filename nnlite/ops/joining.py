@@ -8,15 +8,48 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnlite.core import tape
-from nnlite.core.grad_mode import mode
+from nnlite.core.apply import apply
+from nnlite.core.op import Op
+from nnlite.core.variadic import Variadic
+from nnlite.ops.exporting import export
 from nnlite.ops.operands import TensorLike, axis, promoted, read
-from nnlite.ops.recording import wrap
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
+def _pieces(x: Any, *, lengths: Sequence[int], dim: int) -> tuple[Any, ...]:
+    bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    return tuple([x[(slice(None),) * dim + (slice(*ends),)] for ends in bounds])
+
+
+CAT: Op = Variadic(
+    "cat",
+    lambda *parts, lengths, dim: np.concatenate(parts, dim),
+    lambda grads, saved, lengths, dim, **_: SPLIT(*grads, lengths=lengths, dim=dim),
+    kind="along_dim",
+)
+SPLIT: Op = Variadic(
+    "split",
+    _pieces,
+    lambda grads, saved, lengths, dim, **_: [CAT(*grads, lengths=lengths, dim=dim)],
+    kind="view",
+)
+STACK: Op = Variadic(
+    "stack",
+    lambda *parts, dim: np.concatenate([x[(slice(None),) * dim + (None,)] for x in parts], dim),
+    lambda grads, saved, dim, **_: UNBIND(*grads, dim=dim),
+    kind="along_dim",
+)
+UNBIND: Op = Variadic(
+    "unbind",
+    lambda x, *, dim: tuple([x[(slice(None),) * dim + (i, ...)] for i in range(x.shape[dim])]),
+    lambda grads, saved, dim, **_: [STACK(*grads, dim=dim)],
+    kind="view",
+)
+
+
+@export
 def cat(tensors: Sequence[TensorLike], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors along an axis that they already have."""
     return _cat(_several("cat", tensors), dim if axis is None else axis)
@@ -24,45 +57,44 @@ def cat(tensors: Sequence[TensorLike], dim: int = 0, *, axis: int | None = None)
 
 def _cat(parts: list[Tensor], dim: int, op: str = "cat") -> Tensor:
     # An empty vector joins with anything, so that a result can grow from `tensor([])`.
-    parts = [x for x in parts if x.shape != (0,)] or parts
-    dim = axis(op, dim, parts[0].ndim)
-    others = {(x.ndim, x.shape[:dim], x.shape[dim + 1 :]) for x in parts}
-    if len(others) > 1 or parts[0].ndim == 0:
-        shapes = list(dict.fromkeys(x.shape for x in parts))
+    parts = [x for x in parts if x.array.shape != (0,)] or parts
+    shapes = [x.array.shape for x in parts]
+    dim = axis(op, dim, len(shapes[0]))
+    if len({(len(s), s[:dim], s[dim + 1 :]) for s in shapes}) > 1 or not shapes[0]:
         raise ValueError(
-            f"{op}: got shapes {shapes}, expected a dim {dim} and all other sizes equal"
+            f"{op}: got shapes {list(dict.fromkeys(shapes))}, "
+            f"expected a dim {dim} and all other sizes equal"
         )
-    result = wrap(np.concatenate([x.array for x in parts], dim))
-    if mode.recording and any(x.requires_grad for x in parts):
-        lengths = [x.shape[dim] for x in parts]
-        tape.Node("cat", [result], parts, lambda needs, grads: split(grads[0], lengths, dim))
-    return result
+    return apply(CAT, *parts, lengths=[shape[dim] for shape in shapes], dim=dim)
 
 
+@export
 def stack(tensors: Sequence[TensorLike], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
     return _stack(_several("stack", tensors), dim if axis is None else axis)
 
 
 def _stack(parts: list[Tensor], dim: int) -> Tensor:
-    if len(shapes := dict.fromkeys(x.shape for x in parts)) > 1:
+    if len(shapes := dict.fromkeys([x.array.shape for x in parts])) > 1:
         raise ValueError(f"stack: got shapes {list(shapes)}, expected one shape")
-    dim = axis("stack", dim, parts[0].ndim + 1)
-    return _cat([x.unsqueeze(dim) for x in parts], dim)
+    return apply(STACK, *parts, dim=axis("stack", dim, parts[0].ndim + 1))
 
 
+@export
 def hstack(tensors: Sequence[TensorLike]) -> Tensor:
     """Join vectors end to end, or matrices side by side."""
     parts = [x if x.ndim else x[None] for x in _several("hstack", tensors)]
     return _cat(parts, 0 if parts[0].ndim == 1 else 1, "hstack")
 
 
+@export
 def vstack(tensors: Sequence[TensorLike]) -> Tensor:
     """Join matrices one below the other. A vector counts as a row."""
     parts = [x if x.ndim > 1 else x.reshape(1, x.numel()) for x in _several("vstack", tensors)]
     return _cat(parts, 0, "vstack")
 
 
+@export
 def meshgrid(*tensors: Any, indexing: str | None = "ij") -> tuple[Tensor, ...]:
     """Each vector stretched over the grid of all of them. "xy" swaps the first two axes."""
     listed = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], Sequence) else tensors
@@ -80,32 +112,24 @@ def meshgrid(*tensors: Any, indexing: str | None = "ij") -> tuple[Tensor, ...]:
     return tuple(x.transpose(0, 1) if indexing == "xy" and x.ndim > 1 else x for x in grids)
 
 
+@export
 def split(
     input: TensorLike, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
     """Views of consecutive pieces: all of one length but the last, or of the lengths listed."""
     x = _with_axes("split", input)
     dim = axis("split", dim, x.ndim)
-    total, given = x.shape[dim], split_size_or_sections
+    total, given = x.array.shape[dim], split_size_or_sections
     if isinstance(given, Sequence):
         lengths = list(given)
     else:
         lengths = [min(given, total - i) for i in range(0, total, max(given, 1))] or [0]
     if sum(lengths) != total or min(lengths, default=0) < 0:
         raise ValueError(f"split: got {given}, expected lengths that add up to {total}")
-    bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-    pieces = tuple(wrap(x.array[(slice(None),) * dim + (slice(*b),)], view_of=x) for b in bounds)
-    if mode.recording and x.requires_grad:
-        arrays = [piece.array for piece in pieces]
-
-        def backward(needs: Sequence[bool], grads: tape.Grads) -> tape.Grads:
-            pairs = zip(grads, arrays, strict=True)
-            return [_cat([wrap(np.zeros_like(a)) if g is None else g for g, a in pairs], dim)]
-
-        tape.Node("split", pieces, [x], backward)
-    return pieces
+    return tuple(SPLIT(x, lengths=lengths, dim=dim))
 
 
+@export
 def chunk(input: TensorLike, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of at most `chunks` pieces, all of one length but the last."""
     x = _with_axes("chunk", input)
@@ -115,11 +139,11 @@ def chunk(input: TensorLike, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(x, -(-total // chunks) if total else [0] * chunks, dim)
 
 
+@export
 def unbind(input: TensorLike, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of every slice along an axis, without that axis."""
     x = _with_axes("unbind", input)
-    dim = axis("unbind", dim, x.ndim)
-    return tuple(piece.squeeze(dim) for piece in split(x, [1] * x.shape[dim], dim))
+    return tuple(UNBIND(x, dim=axis("unbind", dim, x.ndim)))
 
 
 def _several(op: str, tensors: Sequence[TensorLike]) -> list[Tensor]:

@@ -5,6 +5,8 @@ import numpy as np
 from nnlite.core import dtypes
 from nnlite.core.dtypes import DType
 
+__all__ = ["finfo", "iinfo"]
+
 
 class finfo:
     """The `min`, `max`, `eps`, `tiny` and `bits` of a float dtype, or of the default one."""

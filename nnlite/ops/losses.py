@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+import operator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnlite.core.device import check_range
-from nnlite.ops.activations import logsigmoid
-from nnlite.ops.arithmetic import sub, where
-from nnlite.ops.fusion import fused
-from nnlite.ops.operands import TensorLike, colocated, is_tensor, promoted
-from nnlite.ops.recording import record
+from nnlite.core.apply import apply
+from nnlite.core.op import Op
+from nnlite.core.primitives import EXP, LOG, SUM, WHERE
+from nnlite.core.value_checks import check_range
+from nnlite.ops.arithmetic import CLAMP, CLAMP_MIN, where
+from nnlite.ops.elementwise import LOG1P, SIGMOID
+from nnlite.ops.exporting import export
+from nnlite.ops.operands import TensorLike, colocated, promoted
+from nnlite.ops.precision import widened
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -35,16 +39,7 @@ def matched(
 ) -> tuple[Tensor, Tensor]:
     """A prediction and its target. Broadcasting them would train on nonsense, so it is refused."""
     check_reduction(op, reduction)
-    if (
-        is_tensor(input)
-        and is_tensor(target)
-        and input.dtype == target.dtype
-        and input.is_floating_point()
-        and type(input.array) is type(target.array)
-    ):
-        x, y = input, target
-    else:
-        x, y = promoted(op, input, target, to_float=True)
+    x, y = promoted(op, input, target, to_float=True)
     if x.array.shape != y.array.shape:
         raise ValueError(
             f"{op}: got a prediction of shape {x.shape} and a target of shape {y.shape}, "
@@ -53,29 +48,61 @@ def matched(
     return x, y
 
 
-@fused
-def _mse_loss(x: Tensor, target: Tensor, *, reduction: str) -> Tensor:
-    return reduce((x - target).square(), reduction)
+def _reduced(losses: Any, reduction: str) -> Any:
+    """`reduce`, for an op's value."""
+    if reduction == "none":
+        return losses
+    total = SUM(losses, dims=tuple(range(losses.ndim)), keepdim=False)
+    return total / math.prod(losses.shape) if reduction == "mean" else total
 
 
+def _each(g: Any, x: Any, reduction: str) -> Any:
+    """The gradient of each of the losses that were `_reduced`."""
+    return g / math.prod(x.shape) if reduction == "mean" else g
+
+
+MSE_LOSS = Op(
+    "mse_loss",
+    lambda x, target, *, reduction: _reduced((x - target) ** 2, reduction),
+    lambda g, x, target, reduction: (x - target) * (2 * _each(g, x, reduction)),
+    lambda g, x, target, reduction: (target - x) * (2 * _each(g, x, reduction)),
+    kind="reduction",
+)
+
+
+@export
 def mse_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
     """The squared error (input − target)²."""
-    return _mse_loss(*matched("mse_loss", input, target, reduction), reduction=reduction)
+    return apply(MSE_LOSS, *matched("mse_loss", input, target, reduction), reduction=reduction)
 
 
+@export
+@widened
 def l1_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
     """The absolute error |input − target|."""
     x, y = matched("l1_loss", input, target, reduction)
     return reduce((x - y).abs(), reduction)
 
 
-@fused
-def _huber_loss(x: Tensor, target: Tensor, *, delta: float, reduction: str) -> Tensor:
-    error = x - target
-    inner = error.clamp(-delta, delta)
-    return reduce(inner * (error - inner / 2), reduction)
+def _huber_loss(x: Any, target: Any, *, delta: float, reduction: str) -> Any:
+    inner = CLAMP(error := x - target, -delta, delta)
+    return _reduced(inner * (error - inner / 2), reduction)
 
 
+HUBER_LOSS = Op(
+    "huber_loss",
+    _huber_loss,
+    lambda g, x, target, delta, reduction: (
+        CLAMP(x - target, -delta, delta) * _each(g, x, reduction)
+    ),
+    lambda g, x, target, delta, reduction: (
+        CLAMP(target - x, -delta, delta) * _each(g, x, reduction)
+    ),
+    kind="reduction",
+)
+
+
+@export
 def huber_loss(
     input: TensorLike, target: TensorLike, reduction: str = "mean", delta: float = 1.0
 ) -> Tensor:
@@ -83,9 +110,11 @@ def huber_loss(
     if not delta > 0:
         raise ValueError(f"huber_loss: got delta={delta}, expected a positive number")
     x, y = matched("huber_loss", input, target, reduction)
-    return _huber_loss(x, y, delta=float(delta), reduction=reduction)
+    return apply(HUBER_LOSS, x, y, delta=float(delta), reduction=reduction)
 
 
+@export
+@widened
 def smooth_l1_loss(
     input: TensorLike, target: TensorLike, *, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:
@@ -96,29 +125,31 @@ def smooth_l1_loss(
     return huber_loss(x, y, reduction, beta) / beta if beta else l1_loss(x, y, reduction=reduction)
 
 
-def times_log(p: Tensor, log_q: Tensor) -> Tensor:
+def times_log(p: Any, log_q: Any) -> Any:
     """p·log q, where 0·log 0 is 0."""
-    return p * where((p == 0) & (log_q == -math.inf), 0, log_q)
+    return p * WHERE((p == 0) & (log_q == -math.inf), 0, log_q)
 
 
-@fused
-def _binary_cross_entropy(
-    q: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str
-) -> Tensor:
-    def logs(q: Tensor) -> tuple[Tensor, Tensor]:
-        return q.log().clamp(min=-100), (-q).log1p().clamp(min=-100)
-
-    log_yes, log_no = logs(q.detach())
-    # Written out, since the clamp's own slope of 0 would let a confident mistake stand for ever.
-    losses = record(
-        "binary_cross_entropy",
-        -(target * log_yes + (1 - target) * log_no).array,
-        (q, lambda g: g * (q - target) / (q * (1 - q)).clamp(min=1e-12)),
-        (target, lambda g: -g * sub(*logs(q))),
-    )
-    return reduce(losses if weight is None else weight * losses, reduction)
+def _logs(q: Any) -> tuple[Any, Any]:
+    return CLAMP_MIN(LOG(q), -100), CLAMP_MIN(LOG1P(-q), -100)
 
 
+def _binary_cross_entropy(q: Any, target: Any) -> Any:
+    log_yes, log_no = _logs(q)
+    return -(target * log_yes + (1 - target) * log_no)
+
+
+# Not the clamp's own slope of 0, which would let a confident mistake stand for ever.
+BINARY_CROSS_ENTROPY = Op(
+    "binary_cross_entropy",
+    _binary_cross_entropy,
+    lambda g, q, target: g * (q - target) / CLAMP_MIN(q * (1 - q), 1e-12),
+    lambda g, q: -g * operator.sub(*_logs(q)),
+)
+
+
+@export
+@widened
 def binary_cross_entropy(
     input: TensorLike,
     target: TensorLike,
@@ -131,18 +162,25 @@ def binary_cross_entropy(
     q, p = matched(op, input, target, reduction)
     _check_probabilities(op, "an input", q, f" For raw scores, use {op}_with_logits")
     _check_probabilities(op, "a target", p, "")
-    return _binary_cross_entropy(q, p, _weight(op, "weight", weight, q), reduction=reduction)
+    losses, scale = apply(BINARY_CROSS_ENTROPY, q, p), _weight(op, "weight", weight, q)
+    return reduce(losses if scale is None else scale * losses, reduction)
 
 
-@fused
-def _binary_cross_entropy_with_logits(
-    x: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Tensor | None, *, reduction: str
-) -> Tensor:
-    yes, no = times_log(target, logsigmoid(x)), times_log(1 - target, logsigmoid(-x))
-    losses = -(yes if pos_weight is None else pos_weight * yes) - no
-    return reduce(losses if weight is None else weight * losses, reduction)
+def _log_sigmoid(x: Any) -> Any:
+    return WHERE(x < 0, x, 0) - LOG1P(EXP(WHERE(x < 0, x, -x)))
 
 
+BINARY_CROSS_ENTROPY_WITH_LOGITS = Op(
+    "binary_cross_entropy_with_logits",
+    lambda x, yes, no: -times_log(yes, _log_sigmoid(x)) - times_log(no, _log_sigmoid(-x)),
+    lambda g, x, yes, no: g * (no * SIGMOID(x) - yes * SIGMOID(-x)),
+    lambda g, x: -g * _log_sigmoid(x),
+    lambda g, x: -g * _log_sigmoid(-x),
+)
+
+
+@export
+@widened
 def binary_cross_entropy_with_logits(
     input: TensorLike,
     target: TensorLike,
@@ -157,10 +195,15 @@ def binary_cross_entropy_with_logits(
     """
     op = "binary_cross_entropy_with_logits"
     x, p = matched(op, input, target, reduction)
-    weights = _weight(op, "weight", weight, x), _weight(op, "pos_weight", pos_weight, x)
-    return _binary_cross_entropy_with_logits(x, p, *weights, reduction=reduction)
+    scale, for_yes = _weight(op, "weight", weight, x), _weight(op, "pos_weight", pos_weight, x)
+    losses = apply(
+        BINARY_CROSS_ENTROPY_WITH_LOGITS, x, p if for_yes is None else for_yes * p, 1 - p
+    )
+    return reduce(losses if scale is None else scale * losses, reduction)
 
 
+@export
+@widened
 def kl_div(
     input: TensorLike, target: TensorLike, *, reduction: str = "mean", log_target: bool = False
 ) -> Tensor:
@@ -171,7 +214,7 @@ def kl_div(
     check_reduction("kl_div", reduction, "batchmean")
     log_q, p = matched("kl_div", input, target, "none")
     p, log_p = (p.exp(), p) if log_target else (p, where(p == 0, 1, p).log())
-    losses = times_log(p, log_p) - times_log(p, log_q)
+    losses: Tensor = times_log(p, log_p) - times_log(p, log_q)
     if reduction == "batchmean":
         return losses.sum() / len(losses) if losses.ndim else losses
     return reduce(losses, reduction)

@@ -7,10 +7,22 @@ from typing import TYPE_CHECKING
 
 from nnlite.core import seam
 from nnlite.core.grad_mode import is_grad_enabled
+from nnlite.core.interception import effect
+from nnlite.core.numerics import quiet
 from nnlite.ops.arithmetic import div
+from nnlite.ops.exporting import export
 from nnlite.ops.fusion import fused
-from nnlite.ops.operands import Dims, Shape, TensorLike, alike, axes, floating, is_tensor, sizes
-from nnlite.ops.recording import quiet, wrap
+from nnlite.ops.operands import (
+    Dims,
+    Shape,
+    TensorLike,
+    axes,
+    floating,
+    is_tensor,
+    same_dtype,
+    sizes,
+)
+from nnlite.ops.precision import widened
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -24,12 +36,13 @@ def _standardize(
     return y if bias is None else y + bias
 
 
-@fused
+@fused("layer_norm")
 def _layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float) -> Tensor:
     mean, var = x.mean(-1, keepdim=True), x.var(-1, correction=0, keepdim=True)
     return _standardize(x, mean, var, weight, bias, eps)
 
 
+@export
 def layer_norm(
     input: TensorLike,
     normalized_shape: Dims,
@@ -38,7 +51,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Give each sample mean 0 and variance 1 over its last axes, which have `normalized_shape`."""
-    x, w, b = alike("layer_norm", input, weight, bias)
+    x, w, b = same_dtype("layer_norm", input, weight, bias)
     shape = sizes("layer_norm", [normalized_shape])
     if not shape or x.shape[-len(shape) :] != shape:
         raise ValueError(
@@ -51,20 +64,22 @@ def layer_norm(
     return _layer_norm(x.flatten(-len(shape)), *flat, eps=float(eps)).reshape(x.shape)
 
 
+@export
+@widened
 def normalize(input: TensorLike, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
     """Vectors along `dim`, divided by their p-norm, or by `eps` if that is larger."""
-    (x,) = alike("normalize", input)
+    (x,) = same_dtype("normalize", input)
     return div(x, x.norm(p, axes("normalize", dim, x.ndim), keepdim=True).clamp(min=eps))
 
 
-@fused
+@fused("batch_norm_eval")
 def _batch_norm_eval(
     x: Tensor, mean: Tensor, var: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
 ) -> Tensor:
     return _standardize(x.movedim(1, -1), mean, var, weight, bias, eps).movedim(-1, 1)
 
 
-@fused
+@fused("batch_norm")
 def _batch_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -75,6 +90,7 @@ def _batch_norm(
     return y, mean.detach(), var.detach()
 
 
+@export
 def batch_norm(
     input: TensorLike,
     running_mean: TensorLike | None,
@@ -91,7 +107,7 @@ def batch_norm(
     the fraction `momentum`. Evaluation uses the running ones.
     """
     op = "batch_norm"
-    x, mean, var, w, b = alike(op, input, running_mean, running_var, weight, bias)
+    x, mean, var, w, b = same_dtype(op, input, running_mean, running_var, weight, bias)
     if x.ndim < 2:
         raise ValueError(f"{op}: got an input of shape {x.shape}, expected (N, C, ...)")
     _check_shapes(op, x.shape[1:2], running_mean=mean, running_var=var, weight=w, bias=b)
@@ -107,7 +123,7 @@ def batch_norm(
         )
     if not training:
         if is_grad_enabled():  # A training step may move the originals before the backward pass.
-            mean, var = wrap(mean.array.copy()), wrap(var.array.copy())
+            mean, var = mean.detach().clone(), var.detach().clone()
         return _batch_norm_eval(x, mean, var, w, b, eps=float(eps))
     y, batch_mean, batch_var = _batch_norm(x, w, b, eps=float(eps))
     if mean is not None and count:
@@ -116,6 +132,7 @@ def batch_norm(
     return y
 
 
+@effect("running_statistics")
 @quiet
 def _track(
     running: list[Tensor], mean: Tensor, var: Tensor, momentum: float | Tensor, unbias: float
@@ -130,7 +147,7 @@ def _track(
             average *= 1 - share
             average += share * value
     for x in running:
-        x._version[0] += 1
+        x._memory.note_edit("batch_norm", x.array)
 
 
 def _check_shapes(op: str, expected: Shape, **given: Tensor | None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -10,10 +11,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, Union
 import numpy as np
 
 from nnlite.core import dtypes
-from nnlite.core import tensor as _tensor  # Still loading at this point: used only at call time.
-from nnlite.core.device import Array, DeviceLike, is_array, move
+from nnlite.core.apply import apply
+from nnlite.core.device import Array, DeviceLike, array_module, is_array, move
 from nnlite.core.dtypes import DType
-from nnlite.ops.recording import quiet, record, wrap
+from nnlite.core.op import Op
+from nnlite.core.primitives import CAST
+from nnlite.core.tensor_base import TensorBase, wrap
+from nnlite.ops.exporting import export
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -24,25 +28,32 @@ Shape: TypeAlias = tuple[int, ...]
 Dims: TypeAlias = int | Sequence[int]
 
 NUMBERS = (int, float, np.number, np.bool_)
-_FITS_ANY_FLOAT = 2**15
 
 
 class Size(tuple[int, ...]):
-    """A shape, as `x.size()` gives it. `Tensor(size)` has that shape; other tuples are data."""
+    """A shape, as `x.shape` gives it. `Tensor(size)` has that shape; other tuples are data."""
 
     def numel(self) -> int:
         return math.prod(self)
 
+    def __getitem__(self, index: Any) -> Any:
+        found = tuple.__getitem__(self, index)
+        return Size(found) if type(index) is slice else found
 
+    def __add__(self, other: Any) -> Size:
+        return Size(tuple.__add__(self, other))
+
+
+@export
 def is_tensor(value: object, /) -> TypeGuard[Tensor]:
     """Whether `value` is a tensor."""
-    return isinstance(value, _tensor.Tensor)
+    return isinstance(value, TensorBase)
 
 
 def read(op: str, x: object) -> Tensor:
     """`x` as a tensor. An array or a number may stand wherever a tensor is read."""
-    if isinstance(x, _tensor.Tensor):
-        return x
+    if isinstance(x, TensorBase):
+        return x  # type: ignore[return-value]
     if isinstance(x, NUMBERS):
         return wrap(np.asarray(x, dtypes.of_number(x)))
     if not is_array(x):
@@ -77,22 +88,26 @@ def integers(op: str, what: str, x: object) -> Tensor:
     return cast(x, dtypes.int64)
 
 
-@quiet
-def _converted(array: Array, dtype: DType) -> Array:
-    return array.astype(dtype)
-
-
 def cast(x: Tensor, dtype: DType) -> Tensor:
     """`x` in another dtype. The tape casts the gradient back."""
     if x.array.dtype == dtype:
         return x
-    return record("cast", _converted(x.array, dtype), (x, lambda g: g))
+    return apply(CAST, x, dtype=dtype)
+
+
+TRANSFER: Op = Op(
+    "transfer",
+    lambda x, *, device, home: move(x, device),
+    lambda g, device, home: TRANSFER(g, device=home, home=device),
+    kind="copy",
+)
 
 
 def transfer(x: Tensor, device: DeviceLike | None) -> Tensor:
     """`x` on another device."""
-    moved, home = move(x.array, device), x.device
-    return x if moved is x.array else record("transfer", moved, (x, lambda g: transfer(g, home)))
+    if device is None or isinstance(x.array, array_module(device).ndarray):
+        return x
+    return apply(TRANSFER, x, device=device, home=x.device)
 
 
 def colocated(op: str, *values: object) -> list[Tensor]:
@@ -118,8 +133,24 @@ def colocated(op: str, *values: object) -> list[Tensor]:
     ]
 
 
+def _agree(values: Sequence[object], kinds: str, none_too: bool = False) -> bool:
+    """The usual case, quickly: tensors that are on one device, and of one dtype of these kinds."""
+    if not isinstance(values[0], TensorBase):
+        return False
+    first = values[0].array
+    for x in values:
+        if isinstance(x, TensorBase):
+            if x.array.dtype is not first.dtype or type(x.array) is not type(first):
+                return False
+        elif x is not None or not none_too:
+            return False
+    return first.dtype.kind in kinds
+
+
 def promoted(op: str, *values: object, to_float: bool = False) -> list[Tensor]:
     """The values as tensors of one dtype, by PyTorch's rules, on one device."""
+    if _agree(values, "f" if to_float else "biuf"):
+        return list(values)  # type: ignore[arg-type]
     # Numbers keep all their digits until the dtype is known.
     tensors = [read(op, np.asarray(v) if isinstance(v, NUMBERS) else v) for v in values]
     beside_tensor = any(map(is_tensor, values))
@@ -144,6 +175,7 @@ def promoted(op: str, *values: object, to_float: bool = False) -> list[Tensor]:
     return colocated(op, *(x if is_tensor(value) else x.array for value, x in pairs))
 
 
+@functools.lru_cache(4096)
 def broadcast_shape(op: str, *shapes: Shape, error: type[Exception] = ValueError) -> Shape:
     """The shape that all of `shapes` stretch to."""
     distinct = set(shapes) - {()}
@@ -158,21 +190,35 @@ def broadcast_shape(op: str, *shapes: Shape, error: type[Exception] = ValueError
         ) from None
 
 
-def pair(op: str, a: object, b: object, to_float: bool = False) -> tuple[Tensor, Tensor]:
-    """The two operands of an elementwise op."""
-    x, y = _already_agreed(a, b) or promoted(op, a, b, to_float=to_float)
+def pair(op: str, a: Any, b: Any, to_float: bool = False) -> tuple[Any, Any]:
+    """The two operands of an elementwise op. A number that needs no conversion stays a number."""
+    if isinstance(a, TensorBase):
+        x, y = a.array, b.array if isinstance(b, TensorBase) else None
+        if y is None:
+            if _goes_with(b, x.dtype, to_float):
+                return a, b
+        elif x.dtype is y.dtype and type(x) is type(y) and (not to_float or x.dtype.kind == "f"):
+            if x.shape != y.shape:
+                broadcast_shape(op, x.shape, y.shape)
+            return a, b
+    elif isinstance(b, TensorBase) and _goes_with(a, b.array.dtype, to_float):
+        return a, b
+    return tensor_pair(op, a, b, to_float)
+
+
+def _goes_with(number: object, dtype: DType, to_float: bool) -> bool:
+    if type(number) is int:
+        return (dtype.kind == "f" or (dtype is dtypes.int64 and not to_float)) and (
+            -(2**63) <= number < 2**63
+        )
+    return type(number) is float and dtype.kind == "f"
+
+
+def tensor_pair(op: str, a: object, b: object, to_float: bool = False) -> tuple[Tensor, Tensor]:
+    """`pair`, with numbers as tensors too."""
+    x, y = promoted(op, a, b, to_float=to_float)
     broadcast_shape(op, x.array.shape, y.array.shape)
     return x, y
-
-
-def _already_agreed(a: object, b: object) -> tuple[Tensor, Tensor] | None:
-    """The usual case, quickly: a float tensor on the host, with its like or a modest number."""
-    if isinstance(a, _tensor.Tensor) and type(x := a.array) is np.ndarray and x.dtype.kind == "f":
-        if isinstance(b, _tensor.Tensor):
-            return (a, b) if type(b.array) is np.ndarray and b.array.dtype == x.dtype else None
-        if isinstance(b, int | float) and abs(b) < _FITS_ANY_FLOAT:
-            return a, wrap(np.asarray(b, x.dtype))
-    return None
 
 
 def broadcasting(op: str, *values: object) -> list[Tensor]:
@@ -182,19 +228,10 @@ def broadcasting(op: str, *values: object) -> list[Tensor]:
     return tensors
 
 
-def alike(op: str, *values: object, kinds: str = "f") -> Sequence[Any]:
+def same_dtype(op: str, *values: object, kinds: str = "f") -> Sequence[Any]:
     """A layer's input and weights, which must already share one dtype. None stays None."""
-    first = values[0]
-    if isinstance(first, _tensor.Tensor) and (dtype := first.array.dtype).kind in kinds:
-        for x in values:
-            if x is not None and not (
-                isinstance(x, _tensor.Tensor)
-                and x.array.dtype == dtype
-                and type(x.array) is type(first.array)
-            ):
-                break
-        else:
-            return values
+    if _agree(values, kinds, none_too=True):
+        return values
     given = [x for x in values if x is not None]
     tensors = colocated(op, *given)
     fixed = [
@@ -217,8 +254,8 @@ def alike(op: str, *values: object, kinds: str = "f") -> Sequence[Any]:
 
 def axis(op: str, dim: int, ndim: int) -> int:
     """`dim` counted from the front. A tensor with no axes answers to 0 and -1."""
-    count = max(ndim, 1)
-    if not isinstance(dim, int | np.integer):
+    count = ndim or 1
+    if type(dim) is not int and not isinstance(dim, int | np.integer):
         raise TypeError(f"{op}: got dim {dim!r}, expected an integer")
     if not -count <= dim < count:
         raise IndexError(f"{op}: got dim {dim}, expected {-count} to {count - 1}")
@@ -227,7 +264,9 @@ def axis(op: str, dim: int, ndim: int) -> int:
 
 def axes(op: str, dims: Dims, ndim: int) -> Shape:
     """Several dims counted from the front."""
-    found = tuple(axis(op, d, ndim) for d in (dims if isinstance(dims, Sequence) else [dims]))
+    if type(dims) is int:
+        return (axis(op, dims, ndim),)[:ndim]
+    found = tuple([axis(op, d, ndim) for d in (dims if isinstance(dims, Sequence) else [dims])])
     if len(set(found)) < len(found):
         raise ValueError(f"{op}: got dims {dims}, expected each at most once")
     return found if ndim else ()
@@ -235,7 +274,7 @@ def axes(op: str, dims: Dims, ndim: int) -> Shape:
 
 def sizes(op: str, given: Sequence[Any]) -> Shape:
     """Integers that may be written as f(2, 3) or as f((2, 3))."""
-    if len(given) == 1 and isinstance(given[0], Sequence):
+    if len(given) == 1 and isinstance(given[0], tuple | list | range):
         given = given[0]
     try:
         return tuple(map(operator.index, given))

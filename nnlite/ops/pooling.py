@@ -1,4 +1,4 @@
-"""Pooling: the largest or the average value of each window."""
+"""The other pools: along one axis, and averages."""
 
 from __future__ import annotations
 
@@ -7,73 +7,28 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from nnlite.core.apply import apply
+from nnlite.ops.exporting import export
 from nnlite.ops.fusion import fused
-from nnlite.ops.indexing import take_along
 from nnlite.ops.joining import stack
-from nnlite.ops.operands import Shape, TensorLike, alike
+from nnlite.ops.max_pool import checked_images, max_pool, pool_geometry
+from nnlite.ops.operands import TensorLike, same_dtype
+from nnlite.ops.precision import widened
 from nnlite.ops.windows import (
+    WINDOWS,
     Padding,
     Pair,
     PairLike,
     as_pair,
     check_fit,
     pad_images,
-    resolve_padding,
-    span,
-    windows,
 )
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
-@fused
-def _max_pool2d(
-    x: Tensor, *, kernel: Pair, stride: Pair, padding: Padding, dilation: Pair
-) -> Tensor:
-    def cells(images: Tensor, fill: float) -> Tensor:
-        return windows(pad_images(images, padding, fill), kernel, stride, dilation).flatten(2, 3)
-
-    values = cells(x, -math.inf)
-    best = values.array.argmax(2, keepdims=True)
-    # If a window holds only −∞, the gradient must still go to a real cell and not to the padding.
-    first_real = cells(x.new_ones(1, 1, *x.shape[2:]), 0).array.argmax(2, keepdims=True)
-    return take_along(values, 2, np.maximum(best, first_real)).squeeze(2)
-
-
-def max_pool2d(
-    input: TensorLike,
-    kernel_size: PairLike,
-    stride: PairLike | None = None,
-    padding: PairLike | str = 0,
-    dilation: PairLike = 1,
-    ceil_mode: bool = False,
-) -> Tensor:
-    """The largest value in each window. Of several equal ones, the first gets the gradient."""
-    x = _images("max_pool2d", input)
-    return _max_pool("max_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode)
-
-
-def _max_pool(
-    op: str,
-    x: Tensor,
-    kernel: PairLike,
-    stride: PairLike | None,
-    padding: PairLike | str,
-    dilation: PairLike,
-    ceil_mode: bool,
-) -> Tensor:
-    if x.ndim == 3:
-        return _max_pool(op, x[None], kernel, stride, padding, dilation, ceil_mode).squeeze(0)
-    dilation = as_pair(op, "dilation", dilation)
-    kernel, stride, _, border = _geometry(
-        op, x.shape[2:], kernel, stride, padding, dilation, ceil_mode
-    )
-    return _max_pool2d(x, kernel=kernel, stride=stride, padding=border, dilation=dilation)
-
-
+@export
 def max_pool1d(
     input: TensorLike,
     kernel_size: PairLike,
@@ -83,21 +38,24 @@ def max_pool1d(
     ceil_mode: bool = False,
 ) -> Tensor:
     """`max_pool2d` for (N, C, L) sequences."""
-    (x,) = alike("max_pool1d", input)
+    (x,) = same_dtype("max_pool1d", input)
     if x.ndim not in (2, 3):
         raise ValueError(f"max_pool1d: got shape {x.shape}, expected (N, C, L) or (C, L)")
     kernel = (1, as_pair("max_pool1d", "kernel_size", kernel_size)[1])
     if not isinstance(padding, str):
         padding = (0, as_pair("max_pool1d", "padding", padding, least=0)[1])
     images = x.unsqueeze(-2)
-    return _max_pool("max_pool1d", images, kernel, stride, padding, dilation, ceil_mode).squeeze(-2)
+    return max_pool("max_pool1d", images, kernel, stride, padding, dilation, ceil_mode).squeeze(-2)
 
 
-@fused
+@fused("avg_pool2d")
 def _avg_pool2d(x: Tensor, *, kernel: Pair, stride: Pair, padding: Padding, divisor: int) -> Tensor:
-    return windows(pad_images(x, padding), kernel, stride, (1, 1)).sum((2, 3)) / divisor
+    cells = apply(WINDOWS, pad_images(x, padding), kernel=kernel, stride=stride, dilation=(1, 1))
+    return cells.sum((2, 3)) / divisor
 
 
+@export
+@widened
 def avg_pool2d(
     input: TensorLike,
     kernel_size: PairLike,
@@ -108,13 +66,13 @@ def avg_pool2d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """The average of each window. Padding counts as zeros unless `count_include_pad` is False."""
-    x = _images("avg_pool2d", input)
+    x = checked_images("avg_pool2d", input)
     if x.ndim == 3:
         options = (kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
         return avg_pool2d(x.unsqueeze(0), *options).squeeze(0)
     if divisor_override == 0:
         raise ValueError("avg_pool2d: got divisor_override=0, expected another number or None")
-    kernel, stride, asked, border = _geometry(
+    kernel, stride, asked, border = pool_geometry(
         "avg_pool2d", x.shape[2:], kernel_size, stride, padding, (1, 1), ceil_mode
     )
     pool = functools.partial(_avg_pool2d, kernel=kernel, stride=stride)
@@ -126,10 +84,12 @@ def avg_pool2d(
     return pool(x, padding=border, divisor=1) / pool(counted, padding=overhang, divisor=1)
 
 
+@export
+@widened
 def adaptive_avg_pool2d(input: TensorLike, output_size: int | Sequence[int | None]) -> Tensor:
     """Averages over a grid of windows, chosen to give `output_size`. None keeps a size."""
     op = "adaptive_avg_pool2d"
-    x = _images(op, input)
+    x = checked_images(op, input)
     if isinstance(output_size, Sequence) and len(output_size) == 2:
         output_size = [x.shape[i - 2] if n is None else n for i, n in enumerate(output_size)]
     rows, columns = as_pair(op, "output_size", output_size)  # type: ignore[arg-type]
@@ -142,38 +102,3 @@ def adaptive_avg_pool2d(input: TensorLike, output_size: int | Sequence[int | Non
         means = [x[i * size // count : -(-(i + 1) * size // count)].mean(0) for i in range(count)]
         x = stack(means, dim)
     return x
-
-
-def _images(op: str, input: TensorLike) -> Tensor:
-    x: Tensor = alike(op, input)[0]
-    if x.ndim not in (3, 4):
-        raise ValueError(f"{op}: got shape {x.shape}, expected (N, C, H, W) or (C, H, W)")
-    return x
-
-
-def _geometry(
-    op: str,
-    size: Shape,
-    kernel_size: PairLike,
-    stride: PairLike | None,
-    padding: PairLike | str,
-    dilation: Pair,
-    ceil_mode: bool,
-) -> tuple[Pair, Pair, Padding, Padding]:
-    """The kernel, the stride, the padding asked for, and that padding with `ceil_mode`'s extra."""
-    kernel = as_pair(op, "kernel_size", kernel_size)
-    stride = kernel if stride is None else as_pair(op, "stride", stride)
-    asked = resolve_padding(op, padding, size, kernel, stride, dilation)
-    if padding != "same" and any(2 * asked[i][0] > kernel[i] for i in (0, 1)):
-        raise ValueError(f"{op}: got padding={padding}, expected at most half the kernel {kernel}")
-
-    def rounded_up(i: int) -> Pair:
-        before, after = asked[i]
-        slack = size[i] + before + after - span(kernel[i], dilation[i])
-        extra = -slack % stride[i]
-        # One more window, as long as it starts before the image ends.
-        return before, after + (extra if slack + extra < size[i] + before else 0)
-
-    border = (rounded_up(0), rounded_up(1)) if ceil_mode else asked
-    check_fit(op, size, kernel, border, dilation)
-    return kernel, stride, asked, border

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 import numpy as np
 
-from nnlite.core.device import Array, is_array
+from nnlite.core.apply import apply
+from nnlite.core.device import is_array
+from nnlite.core.op import Op
+from nnlite.core.primitives import ARGMAX, CAST, SUM, WHERE, kept_shape
 from nnlite.ops.arithmetic import maximum, minimum, where
+from nnlite.ops.exporting import export
 from nnlite.ops.indexing import take_along
 from nnlite.ops.operands import Dims, Shape, TensorLike, axis, is_tensor, pair, read
-from nnlite.ops.recording import record, wrap
-from nnlite.ops.reductions import NumpyNames, kept_shape, reduction
+from nnlite.ops.reductions import NumpyNames, reduction
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -24,6 +27,46 @@ class Ranked(NamedTuple):
     indices: Tensor
 
 
+def _shared_among_ties(g: Any, x: Any, result: Any, dims: Shape) -> Any:
+    kept = kept_shape(x.shape, dims)
+    winners = (x == result.reshape(kept)) | (x != x)
+    return WHERE(
+        winners, g.reshape(kept) / SUM(CAST(winners, dtype=g.dtype), dims=dims, keepdim=True), 0
+    )
+
+
+def _order(x: Any, *, dim: int, descending: bool) -> Any:
+    array = np.atleast_1d(x)
+    if descending:
+        # Sorting the mirror image, and mirroring the answer, keeps ties in their order.
+        mirror = (slice(None),) * dim + (slice(None, None, -1),)
+        order = array.shape[dim] - 1 - array[mirror].argsort(dim, kind="stable")[mirror]
+    else:
+        order = array.argsort(dim, kind="stable")
+    return order.astype(np.int64, copy=False).reshape(x.shape)
+
+
+AMAX = Op(
+    "amax",
+    lambda x, *, dims, keepdim: x.max(dims, keepdims=keepdim),
+    _shared_among_ties,
+    kind="reduction",
+)
+AMIN = Op(
+    "amin",
+    lambda x, *, dims, keepdim: x.min(dims, keepdims=keepdim),
+    _shared_among_ties,
+    kind="reduction",
+)
+ARGMIN = Op(
+    "argmin",
+    lambda x, *, dim: x.argmin(dim, keepdims=True).astype(np.int64, copy=False),
+    kind="along_dim",
+)
+ARGSORT = Op("argsort", _order, kind="along_dim")
+
+
+@export
 def amax(
     input: TensorLike, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Tensor:
@@ -31,6 +74,7 @@ def amax(
     return _extreme("amax", read("amax", input), dim, keepdim, names)
 
 
+@export
 def amin(
     input: TensorLike, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Tensor:
@@ -40,15 +84,10 @@ def amin(
 
 def _extreme(op: str, x: Tensor, dim: Dims | None, keepdim: bool, names: NumpyNames) -> Tensor:
     dims, keepdim = _nonempty(op, x, dim, keepdim, names)
-    find, kept = (np.max if op.endswith("max") else np.min), kept_shape(x, dims)
-
-    def derivative(g: Tensor) -> Tensor:
-        winners = (x == wrap(find(x.array, dims, keepdims=True))) | x.isnan()
-        return where(winners, g.reshape(kept) / winners.sum(dims, True), 0)
-
-    return record(op, find(x.array, dims, keepdims=keepdim), (x, derivative))
+    return apply(AMAX if op.endswith("max") else AMIN, x, dims=dims, keepdim=keepdim)
 
 
+@export
 def argmax(
     input: TensorLike, dim: int | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Tensor:
@@ -56,6 +95,7 @@ def argmax(
     return _position("argmax", read("argmax", input), dim, keepdim, names)
 
 
+@export
 def argmin(
     input: TensorLike, dim: int | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Tensor:
@@ -67,10 +107,11 @@ def _position(op: str, x: Tensor, dim: int | None, keepdim: bool, names: NumpyNa
     dims, keepdim = _nonempty(op, x, dim, keepdim, names)
     if len(dims) not in (1, x.ndim):
         raise ValueError(f"{op}: got dims {dims}, expected one or none")
-    find = np.argmax if op.endswith("max") else np.argmin
-    return wrap(
-        find(x.array, dims[0] if len(dims) == 1 else None, keepdims=keepdim).astype(np.int64)
-    )
+    find = ARGMAX if op.endswith("max") else ARGMIN
+    if len(dims) != 1:
+        return apply(find, x.reshape(-1), dim=0).view((1,) * x.ndim if keepdim else ())
+    found = apply(find, x, dim=dims[0])
+    return found if keepdim else found.squeeze(dims[0])
 
 
 @overload
@@ -79,6 +120,7 @@ def max(input: TensorLike, other: TensorLike | None = None, /) -> Tensor: ...
 def max(
     input: TensorLike, dim: int = ..., keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Ranked: ...
+@export
 def max(input: TensorLike, dim: Any = None, keepdim: bool = False, **names: Any) -> Tensor | Ranked:
     """The largest element; with `dim`, values and their indices; with two tensors, `maximum`."""
     if is_tensor(other := names.get("other", dim)) or is_array(other):
@@ -92,6 +134,7 @@ def min(input: TensorLike, other: TensorLike | None = None, /) -> Tensor: ...
 def min(
     input: TensorLike, dim: int = ..., keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Ranked: ...
+@export
 def min(input: TensorLike, dim: Any = None, keepdim: bool = False, **names: Any) -> Tensor | Ranked:
     """The smallest element; with `dim`, values and their indices; with two tensors, `minimum`."""
     if is_tensor(other := names.get("other", dim)) or is_array(other):
@@ -105,7 +148,7 @@ def _best(op: str, x: Tensor, dim: int | None, keepdim: bool, names: Any) -> Ten
     if along is None:
         return _extreme(op, x, None, keepdim, {})
     indices = _position(op, x, along, True, {})
-    values = take_along(x, axis(op, along, x.ndim), indices.array)
+    values = take_along(x, axis(op, along, x.ndim), indices)
     return (
         Ranked(values, indices) if keepdim else Ranked(values.squeeze(dims), indices.squeeze(dims))
     )
@@ -115,29 +158,32 @@ def _nonempty(
     op: str, x: Tensor, dim: Dims | None, keepdim: bool, names: NumpyNames
 ) -> tuple[Shape, bool]:
     dims, keepdim = reduction(op, x, dim, keepdim, names)
-    if any(x.shape[i] == 0 for i in dims):
+    if not x.array.size and any(x.shape[i] == 0 for i in dims):
         raise ValueError(f"{op}: got shape {x.shape}, expected at least one element to choose from")
     return dims, keepdim
 
 
+@export
 def argsort(
     input: TensorLike, dim: int = -1, descending: bool = False, stable: bool = False
 ) -> Tensor:
     """The indices that sort x. Equal elements always keep their order, and NaN is the largest."""
     x = read("argsort", input)
-    return wrap(_order(x, axis("argsort", dim, x.ndim), descending))
+    return apply(ARGSORT, x, dim=axis("argsort", dim, x.ndim), descending=descending)
 
 
+@export
 def sort(
     input: TensorLike, dim: int = -1, descending: bool = False, stable: bool = False
 ) -> Ranked:
     """The sorted values along an axis, and where each came from."""
     x = read("sort", input)
     dim = axis("sort", dim, x.ndim)
-    order = _order(x, dim, descending)
-    return Ranked(take_along(x, dim, order), wrap(order))
+    order = apply(ARGSORT, x, dim=dim, descending=descending)
+    return Ranked(take_along(x, dim, order), order)
 
 
+@export
 def topk(
     input: TensorLike, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Ranked:
@@ -147,16 +193,17 @@ def topk(
     size = x.shape[dim] if x.ndim else 1
     if not 0 <= k <= size:
         raise ValueError(f"topk: got k={k}, expected 0 to {size}")
-    order = _order(x, dim, largest)
+    order = apply(ARGSORT, x, dim=dim, descending=largest)
     if x.ndim:
-        order = order[(slice(None),) * dim + (slice(k),)].copy()
-    return Ranked(take_along(x, dim, order), wrap(order))
+        order = order[(slice(None),) * dim + (slice(k),)].contiguous()
+    return Ranked(take_along(x, dim, order), order)
 
 
 @overload
 def median(input: TensorLike) -> Tensor: ...
 @overload
 def median(input: TensorLike, dim: int, keepdim: bool = False) -> Ranked: ...
+@export
 def median(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> Tensor | Ranked:
     """The middle element, or the lower of two; with `dim`, values and their indices."""
     x = read("median", input)
@@ -170,16 +217,5 @@ def median(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> 
         return sort(x)
     indices = argsort(x, dim).narrow(dim, (x.shape[dim] - 1) // 2, 1)
     indices = where(x.isnan().any(dim, True), x.isnan().argmax(dim, True), indices)
-    values = take_along(x, dims[0], indices.array)
+    values = take_along(x, dims[0], indices)
     return Ranked(values, indices) if keepdim else Ranked(values.squeeze(dim), indices.squeeze(dim))
-
-
-def _order(x: Tensor, dim: int, descending: bool) -> Array:
-    array = np.atleast_1d(x.array)
-    if descending:
-        # Sorting the mirror image, and mirroring the answer, keeps ties in their order.
-        mirrored = np.argsort(np.flip(array, dim), dim, kind="stable")
-        order: Array = array.shape[dim] - 1 - np.flip(mirrored, dim)
-    else:
-        order = np.argsort(array, dim, kind="stable")
-    return order.astype(np.int64).reshape(x.shape)

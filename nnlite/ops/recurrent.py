@@ -10,14 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from nnlite.core.device import check_range
+from nnlite.core.tensor_base import wrap
+from nnlite.core.value_checks import check_range
 from nnlite.ops.arithmetic import where
 from nnlite.ops.creation import as_tensor
+from nnlite.ops.dense import linear
 from nnlite.ops.fusion import fused
 from nnlite.ops.joining import stack
-from nnlite.ops.operands import TensorLike, alike, integers
-from nnlite.ops.products import linear
-from nnlite.ops.recording import wrap
+from nnlite.ops.operands import TensorLike, integers, same_dtype
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -50,7 +50,7 @@ def _scan(
     return (stack(outputs) if real is None else where(real, stack(outputs), 0), *state)
 
 
-@fused
+@fused("rnn", saves_result=True)
 def _rnn(
     x: Tensor,
     h: Tensor,
@@ -70,7 +70,7 @@ def _rnn(
     return _scan(step, (h,), x, w_ih, b_ih, lengths, reverse)
 
 
-@fused
+@fused("gru", saves_result=True)
 def _gru(
     x: Tensor,
     h: Tensor,
@@ -92,7 +92,7 @@ def _gru(
     return _scan(step, (h,), x, w_ih, b_ih, lengths, reverse)
 
 
-@fused
+@fused("lstm", saves_result=True)
 def _lstm(
     x: Tensor,
     h: Tensor,
@@ -126,7 +126,7 @@ def recur(
 
     `state` is (h,), or (h, c) for an LSTM, and `weights` is (w_ih, w_hh, b_ih, b_hh).
     """
-    tensors = alike(op, x, *state, *weights)
+    tensors = same_dtype(op, x, *state, *weights)
     (steps, batch, features), hidden = tensors[0].shape, tensors[1].shape[-1]
     if steps == 0:
         raise ValueError(f"{op}: got a sequence of 0 steps, expected at least 1")

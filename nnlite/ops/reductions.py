@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 
 from nnlite.core import dtypes
+from nnlite.core.apply import apply
 from nnlite.core.dtypes import DType
+from nnlite.core.op import Op
+from nnlite.core.primitives import EMBED, EXP, SUM, WHERE, kept_shape, spread
 from nnlite.ops.arithmetic import where
+from nnlite.ops.elementwise import SQRT
+from nnlite.ops.exporting import export
 from nnlite.ops.operands import Dims, Shape, TensorLike, axes, axis, cast, floating, read
-from nnlite.ops.recording import quiet, record, wrap
+from nnlite.ops.precision import widened
+from nnlite.ops.shapes import FLIP, PERMUTE
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -34,11 +40,12 @@ def reduction(
         dim = names.get("axis") if dim is None else dim
         keepdim = keepdim or names.get("keepdims", False)
     chosen = () if dim is None else axes(op, dim, x.ndim)
-    return chosen or tuple(range(x.ndim)), keepdim
+    return chosen or tuple(range(x.array.ndim)), keepdim
 
 
-def kept_shape(x: Tensor, dims: Shape) -> Shape:
-    return tuple(1 if i in dims else size for i, size in enumerate(x.shape))
+def count_of(shape: Shape, dims: Shape) -> int:
+    """How many elements go into each result."""
+    return math.prod([shape[dim] for dim in dims])
 
 
 def _summable(op: str, x: TensorLike, dtype: DType | None) -> Tensor:
@@ -54,7 +61,7 @@ def _floats(op: str, x: Tensor) -> Tensor:
     return x
 
 
-@quiet
+@export
 def sum(
     input: TensorLike,
     dim: Dims | None = None,
@@ -66,14 +73,18 @@ def sum(
     """The sum. Integers and booleans add up as int64."""
     x = _summable("sum", input, dtype)
     dims, keepdim = reduction("sum", x, dim, keepdim, names)
-    shape, kept = x.shape, kept_shape(x, dims)
-    # NumPy adds in pairs only along memory. Across it the error grows, so use more digits.
-    along_memory = x.is_contiguous() and dims == tuple(range(x.ndim - len(dims), x.ndim))
-    wide = np.float64 if x.is_floating_point() and not along_memory else x.dtype
-    value = x.array.sum(dims, wide, keepdims=keepdim).astype(x.dtype, copy=False)
-    return record("sum", value, (x, lambda g: g.reshape(kept).expand(shape)))
+    return apply(SUM, x, dims=dims, keepdim=keepdim)
 
 
+MEAN = Op(
+    "mean",
+    lambda x, *, dims, keepdim: SUM(x, dims=dims, keepdim=keepdim) / count_of(x.shape, dims),
+    lambda g, dims, input_shape: spread(g / count_of(input_shape, dims), dims, input_shape),
+    kind="reduction",
+)
+
+
+@export
 def mean(
     input: TensorLike,
     dim: Dims | None = None,
@@ -85,11 +96,36 @@ def mean(
     """The average."""
     x = _floats("mean", read("mean", input) if dtype is None else _summable("mean", input, dtype))
     dims, keepdim = reduction("mean", x, dim, keepdim, names)
-    if x.dtype == dtypes.float16:  # Its sum, and even the count, overflow at 65,504.
-        return cast(mean(x.float(), dims, keepdim), x.dtype)
-    return sum(x, dims, keepdim) / math.prod(x.shape[i] for i in dims)
+    return apply(MEAN, x, dims=dims, keepdim=keepdim)
 
 
+def _product_of_the_others(g: Any, x: Any, dims: Shape) -> Any:
+    """Multiplying halves needs no division, so zeros do no harm to any derivative."""
+    order = (*dims, *[dim for dim in range(x.ndim) if dim not in dims])
+    moved, count = PERMUTE(x, dims=order), count_of(x.shape, dims)
+    rest = moved.shape[len(dims) :]
+    size = 1 << max(count - 1, 0).bit_length()
+    level = EMBED(moved.reshape(count, *rest), index=slice(count), shape=(size, *rest), fill=1)
+    halves = []
+    while len(level) > 1:
+        halves.append(level.reshape(2, len(level) // 2, *rest))
+        level = halves[-1][0] * halves[-1][1]
+    others = g.reshape(1, *rest)
+    for pair in reversed(halves):
+        others = (FLIP(pair, dims=(0,)) * others).reshape(2 * len(others), *rest)
+    back = tuple(map(order.index, range(x.ndim)))
+    return PERMUTE(others[:count].reshape(moved.shape), dims=back)
+
+
+PROD = Op(
+    "prod",
+    lambda x, *, dims, keepdim: x.prod(dims, x.dtype, keepdims=keepdim),
+    _product_of_the_others,
+    kind="reduction",
+)
+
+
+@export
 def prod(
     input: TensorLike,
     dim: Dims | None = None,
@@ -101,18 +137,10 @@ def prod(
     """The product."""
     x = _summable("prod", input, dtype)
     dims, keepdim = reduction("prod", x, dim, keepdim, names)
-    rest = [size for i, size in enumerate(x.shape) if i not in dims]
-    factors = x.movedim(dims, range(len(dims))).reshape(math.prod(x.shape[i] for i in dims), *rest)
-    # Multiplying halves needs no division, so zeros do no harm to any derivative.
-    result = factors[:0].sum(0, dtype=x.dtype) + x.new_ones(())
-    while len(factors):
-        half = len(factors) // 2
-        if len(factors) % 2:
-            result = result * factors[-1]
-        factors = factors[:half] * factors[half : 2 * half]
-    return result.reshape(kept_shape(x, dims)) if keepdim else result
+    return apply(PROD, x, dims=dims, keepdim=keepdim)
 
 
+@export
 def cumsum(
     input: TensorLike,
     dim: int | None = None,
@@ -127,14 +155,50 @@ def cumsum(
     return _cumsum(_summable("cumsum", input, dtype), along)
 
 
-@quiet
 def _cumsum(x: Tensor, dim: int) -> Tensor:
     dim = axis("cumsum", dim, x.ndim)
-    wide = np.float64 if x.is_floating_point() else x.dtype  # Or late terms are rounded away.
-    value = np.atleast_1d(x.array).cumsum(dim, wide).astype(x.dtype, copy=False).reshape(x.shape)
-    return record("cumsum", value, (x, lambda g: _cumsum(g.flip(dim), dim).flip(dim)))
+    return apply(CUMSUM, x, dim=dim) if x.ndim else x.clone()
 
 
+def _running_sum(x: Any, *, dim: int) -> Any:
+    wide = np.float64 if x.dtype.kind == "f" else x.dtype  # Or late terms are rounded away.
+    return x.cumsum(dim, wide).astype(x.dtype, copy=False)
+
+
+CUMSUM: Op = Op(
+    "cumsum",
+    _running_sum,
+    lambda g, dim: FLIP(CUMSUM(FLIP(g, dims=(dim,)), dim=dim), dims=(dim,)),
+    kind="along_dim",
+)
+
+
+def _centred(x: Any, dims: Shape) -> Any:
+    return x - MEAN(x, dims=dims, keepdim=True)
+
+
+def _var(x: Any, *, dims: Shape, keepdim: bool, divisor: float) -> Any:
+    deviations = _centred(x, dims)
+    return SUM(deviations * deviations, dims=dims, keepdim=keepdim) / divisor
+
+
+VAR = Op(
+    "var",
+    _var,
+    lambda g, x, dims, divisor: (
+        2 * g.reshape(kept_shape(x.shape, dims)) * _centred(x, dims) / divisor
+    ),
+    kind="reduction",
+)
+# The root's gradient at 0 is taken to be 0, and not ∞.
+SAFE_SQRT = Op(
+    "safe_sqrt",
+    SQRT.value,
+    lambda g, result: WHERE(result == 0, 0, g / (2 * WHERE(result == 0, 1, result))),
+)
+
+
+@export
 def var(
     input: TensorLike,
     dim: Dims | None = None,
@@ -148,6 +212,8 @@ def var(
     return _variance("var", input, dim, unbiased, keepdim, correction, names)
 
 
+@export
+@widened
 def std(
     input: TensorLike,
     dim: Dims | None = None,
@@ -158,7 +224,7 @@ def std(
     **names: Unpack[NumpyNames],
 ) -> Tensor:
     """The square root of `var`."""
-    return _root(_variance("std", input, dim, unbiased, keepdim, correction, names), 2)
+    return apply(SAFE_SQRT, _variance("std", input, dim, unbiased, keepdim, correction, names))
 
 
 def _variance(
@@ -176,10 +242,12 @@ def _variance(
     dims, keepdim = reduction(op, x, dim, keepdim, names)
     if correction is None:
         correction = 1 if unbiased is None or unbiased else 0
-    count = math.prod(x.shape[i] for i in dims)
-    return sum((x - mean(x, dims, True)).square(), dims, keepdim) / max(count - correction, 0)
+    divisor = max(count_of(x.array.shape, dims) - correction, 0)
+    return apply(VAR, x, dims=dims, keepdim=keepdim, divisor=divisor)
 
 
+@export
+@widened
 def norm(
     input: TensorLike,
     p: float | str = "fro",
@@ -197,7 +265,7 @@ def norm_for(
     x = _floats(op, read(op, x))
     dims, keepdim = reduction(op, x, dim, keepdim, names)
     if p in ("fro", 2):
-        return _root(sum(x.square(), dims, keepdim), 2)
+        return apply(SAFE_SQRT, apply(SUM, x.square(), dims=dims, keepdim=keepdim))
     if isinstance(p, str):
         raise ValueError(f"{op}: got p={p!r}, expected a number or 'fro'")
     if math.isinf(p):
@@ -213,37 +281,54 @@ def _root(x: Tensor, degree: float) -> Tensor:
     return where(zero, 0 if degree > 0 else math.inf, where(zero, 1, x) ** (1 / degree))
 
 
+def _logsumexp(x: Any, *, dims: Shape, keepdim: bool) -> Any:
+    # Any shift cancels out, and this one keeps every exponent at or below 0.
+    shift = x.max(dims, keepdims=True) if x.size else x.sum(dims, keepdims=True)
+    shift = np.where(np.isinf(shift), 0, shift)
+    total = SUM(np.exp(x - shift), dims=dims, keepdim=keepdim)
+    return np.log(total) + shift.reshape(total.shape)
+
+
+LOGSUMEXP = Op(
+    "logsumexp",
+    _logsumexp,
+    lambda g, x, result, dims: spread(g, dims, x.shape) * EXP(x - spread(result, dims, x.shape)),
+    kind="reduction",
+)
+ALL = Op("all", lambda x, *, dims, keepdim: x.all(dims, keepdims=keepdim), kind="reduction")
+ANY = Op("any", lambda x, *, dims, keepdim: x.any(dims, keepdims=keepdim), kind="reduction")
+
+
+@export
 def logsumexp(
     input: TensorLike, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Tensor:
     """log Σ eˣ, without overflow."""
     x = floating("logsumexp", input)
     dims, keepdim = reduction("logsumexp", x, dim, keepdim, names)
-    # Any shift cancels out, and this one keeps every exponent at or below 0.
-    shift = x.detach().amax(dims, True) if x.numel() else x.new_zeros(kept_shape(x, dims))
-    shift = where(shift.isinf(), 0, shift)
-    result = sum((x - shift).exp(), dims, True).log() + shift
-    return result if keepdim else result.squeeze(dims)
+    return apply(LOGSUMEXP, x, dims=dims, keepdim=keepdim)
 
 
+@export
 def all(
     input: TensorLike, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Tensor:
     """Whether every element is non-zero."""
     x = read("all", input)
     dims, keepdim = reduction("all", x, dim, keepdim, names)
-    return _verdict(x, x.array.all(dims, keepdims=keepdim))
+    return _verdict(x, apply(ALL, x, dims=dims, keepdim=keepdim))
 
 
+@export
 def any(
     input: TensorLike, dim: Dims | None = None, keepdim: bool = False, **names: Unpack[NumpyNames]
 ) -> Tensor:
     """Whether some element is non-zero."""
     x = read("any", input)
     dims, keepdim = reduction("any", x, dim, keepdim, names)
-    return _verdict(x, x.array.any(dims, keepdims=keepdim))
+    return _verdict(x, apply(ANY, x, dims=dims, keepdim=keepdim))
 
 
-def _verdict(x: Tensor, value: object) -> Tensor:
+def _verdict(x: Tensor, value: Tensor) -> Tensor:
     """Booleans, except that PyTorch answers uint8 in uint8, its old dtype for masks."""
-    return cast(wrap(value), x.dtype) if x.dtype == dtypes.uint8 else wrap(value)
+    return cast(value, x.dtype) if x.array.dtype is dtypes.uint8 else value

@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnlite.core.device import Array
+from nnlite.ops.exporting import export
 from nnlite.ops.indexing import embed, index_select
 from nnlite.ops.joining import cat
-from nnlite.ops.operands import Dims, TensorLike, alike, read, sizes
+from nnlite.ops.operands import Dims, TensorLike, read, same_dtype, sizes
+from nnlite.ops.precision import widened
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
+@export
 def pad(
     input: TensorLike, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
@@ -70,6 +73,8 @@ def _pad_axis(x: Tensor, dim: int, before: int, after: int, mode: str, value: fl
     return cat([head, kept, tail], dim)
 
 
+@export
+@widened
 def interpolate(
     input: TensorLike,
     size: Dims | None = None,
@@ -83,7 +88,7 @@ def interpolate(
     `align_corners` the first and last samples keep their places; without, the outer edges do.
     """
     op = "interpolate"
-    x: Tensor = alike(op, input)[0]
+    x: Tensor = same_dtype(op, input)[0]
     old = x.shape[2:]
     if len(old) not in (1, 2) or 0 in old:
         raise ValueError(f"{op}: got shape {x.shape}, expected (N, C, L) or (N, C, H, W)")

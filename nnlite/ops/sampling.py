@@ -10,21 +10,24 @@ import numpy as np
 from nnlite.core import dtypes
 from nnlite.core.device import Array
 from nnlite.core.dtypes import DType
+from nnlite.core.numerics import quiet
 from nnlite.core.random import Generator, default_generator, next_stream
 from nnlite.ops.creation import Options, dtype_from, finish, like, shape_from
+from nnlite.ops.exporting import export
 from nnlite.ops.in_place import overwrite
 from nnlite.ops.operands import Dims, Operand, TensorLike, broadcast_shape, floating, promoted
-from nnlite.ops.recording import quiet
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
+@export
 def get_rng_state() -> tuple[int, int]:
     """The state of the default generator: its seed, and the number of draws so far."""
     return default_generator.get_state()
 
 
+@export
 def set_rng_state(new_state: Sequence[int]) -> None:
     """Continue from what `get_rng_state` returned."""
     default_generator.set_state(new_state)
@@ -37,6 +40,7 @@ def _float_dtype(op: str, options: Options) -> DType:
     return dtype
 
 
+@export
 def rand(
     *shape: Dims,
     size: Dims | None = None,
@@ -55,6 +59,7 @@ def _kept_below(draws: Array, limit: float, dtype: DType) -> Array:
     return np.asarray(np.minimum(draws, np.nextafter(dtype.type(limit), dtype.type(-np.inf))))
 
 
+@export
 def randn(
     *shape: Dims,
     size: Dims | None = None,
@@ -66,6 +71,7 @@ def randn(
     return finish("randn", draws, _float_dtype("randn", options), options)
 
 
+@export
 def rand_like(
     input: TensorLike, *, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -74,6 +80,7 @@ def rand_like(
     return rand(input.shape, generator=generator, **options)
 
 
+@export
 def randn_like(
     input: TensorLike, *, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -82,6 +89,7 @@ def randn_like(
     return randn(input.shape, generator=generator, **options)
 
 
+@export
 def randint(
     low: int = 0,
     high: Any = None,
@@ -103,12 +111,14 @@ def randint(
     return finish("randint", np.asarray(draws), dtypes.int64, options)
 
 
+@export
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """0 to n − 1 in random order."""
     (count,) = shape_from("randperm", [n])
     return finish("randperm", next_stream(generator).permutation(count), dtypes.int64, options)
 
 
+@export
 def normal(
     mean: Operand = 0.0,
     std: Operand = 1.0,
@@ -130,6 +140,7 @@ def normal(
     return finish("normal", draws, centre.dtype, like("normal", centre, options))
 
 
+@export
 def bernoulli(input: TensorLike, *, generator: Generator | None = None) -> Tensor:
     """1 with the probability that each element gives, and otherwise 0."""
     p = floating("bernoulli", input)
@@ -138,6 +149,7 @@ def bernoulli(input: TensorLike, *, generator: Generator | None = None) -> Tenso
     return (rand_like(p, generator=generator) < p).to(p.dtype)
 
 
+@export
 @quiet
 def multinomial(
     input: TensorLike,

@@ -8,62 +8,123 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnlite.ops.fusion import fused
-from nnlite.ops.operands import Dims, TensorLike, axes, axis, broadcast_shape, read, sizes
-from nnlite.ops.recording import record
+from nnlite.core import views
+from nnlite.core.apply import apply
+from nnlite.core.device import Array
+from nnlite.core.op import Op
+from nnlite.core.primitives import ALIAS, CONTIGUOUS, EXPAND, RESHAPE, TRANSPOSE
+from nnlite.ops.exporting import export
+from nnlite.ops.operands import Dims, Shape, TensorLike, axes, axis, broadcast_shape, read, sizes
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
+CLONE = Op("clone", lambda x: x.copy(order="K"), lambda g: g, kind="copy")
+PERMUTE: Op = Op(
+    "permute",
+    lambda x, *, dims: x.transpose(dims),
+    lambda g, dims: PERMUTE(g, dims=tuple(map(dims.index, range(len(dims))))),
+    kind="view",
+)
+FLIP: Op = Op(
+    "flip",
+    lambda x, *, dims: np.flip(x, dims).copy(),
+    lambda g, dims: FLIP(g, dims=dims),
+    kind="along_dim",
+)
+TRIL: Op = Op(
+    "tril",
+    lambda x, *, diagonal: np.tril(x, diagonal),
+    lambda g, diagonal: TRIL(g, diagonal=diagonal),
+    kind="copy",
+)
+TRIU: Op = Op(
+    "triu",
+    lambda x, *, diagonal: np.triu(x, diagonal),
+    lambda g, diagonal: TRIU(g, diagonal=diagonal),
+    kind="copy",
+)
+
+
+@export
 def numel(input: TensorLike) -> int:
     """The number of elements."""
     return read("numel", input).array.size
 
 
+@export
 def clone(input: TensorLike) -> Tensor:
     """A copy that stays on the tape."""
-    x = read("clone", input)
-    return record("clone", x.array.copy(order="K"), (x, lambda g: g))
+    return apply(CLONE, read("clone", input))
 
 
 def contiguous(input: TensorLike) -> Tensor:
     """x in row-major memory: itself if it is already, or else a copy."""
     x = read("contiguous", input)
-    return x if x.is_contiguous() else _contiguous(x)
+    stays = x.array.flags.c_contiguous and views.logical_layout(x).flags.c_contiguous
+    return x if stays else apply(CONTIGUOUS, x)
 
 
-@fused
-def _contiguous(x: Tensor) -> Tensor:
-    return record("contiguous", x.array.copy(order="C"), (x, lambda g: g))
-
-
+@export
 def reshape(input: TensorLike, *given: Dims, shape: Dims | None = None) -> Tensor:
     """The same elements in another shape, as a view where memory allows. One size may be -1."""
-    x, target = read("reshape", input), sizes("reshape", given if shape is None else [shape])
-    original = x.array.shape
-    try:
-        if min(target, default=0) < -1:
-            raise ValueError
-        value = x.array.reshape(target)
-    except ValueError:
+    x = read("reshape", input)
+    return _reshaped(x, _target("reshape", x, given if shape is None else [shape]))
+
+
+def view(input: TensorLike, *given: Dims, size: Dims | None = None) -> Tensor:
+    """`reshape`, but always a view: whatever the layout, an edit of either reaches the other."""
+    x = read("view", input)
+    return apply(RESHAPE, x, shape=_target("view", x, given if size is None else [size]))
+
+
+def _target(op: str, x: Tensor, given: Sequence[Dims]) -> Shape:
+    """The sizes, with -1 worked out."""
+    target = asked = sizes(op, given)
+    count, known = x.array.size, math.prod(target)
+    if known < 0 and target.count(-1) == 1:
+        target = tuple([count // -known if size == -1 else size for size in target])
+        known = math.prod(target)
+    if known != count or (target and min(target) < 0):
         raise ValueError(
-            f"reshape: got shape {target} for a tensor of shape {original}, expected one that "
-            f"holds exactly {x.numel()} elements"
-        ) from None
-    source = x if np.may_share_memory(value, x.array) else None
-    return record("reshape", value, (x, lambda g: reshape(g, original)), view_of=source)
+            f"{op}: got shape {asked} for a tensor of shape {x.shape}, expected one that "
+            f"holds exactly {count} elements"
+        )
+    return target
 
 
+def _reshaped(x: Tensor, shape: Shape) -> Tensor:
+    layout = views.logical_layout(x)
+    if not (layout.flags.c_contiguous or _can_be_viewed(layout, shape)):
+        x = apply(CONTIGUOUS, x)
+    return apply(RESHAPE, x, shape=shape)
+
+
+def _can_be_viewed(layout: Array, shape: Shape) -> bool:
+    if not isinstance(layout, np.ndarray):  # Only NumPy can be asked. It reads no value.
+        layout = np.lib.stride_tricks.as_strided(
+            np.empty(1, layout.dtype), layout.shape, layout.strides
+        )
+    try:
+        layout.reshape(shape, copy=False)
+    except ValueError:
+        return False
+    return True
+
+
+@export
 def flatten(input: TensorLike, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the axes from `start_dim` to `end_dim` into one."""
     x = read("flatten", input)
     start, end = axis("flatten", start_dim, x.ndim), axis("flatten", end_dim, x.ndim) + 1
     if start >= end:
         raise ValueError(f"flatten: got start_dim {start_dim} after end_dim {end_dim}")
-    return reshape(x, *x.shape[:start], math.prod(x.shape[start:end]), *x.shape[end:])
+    shape = x.array.shape
+    return _reshaped(x, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
 
 
+@export
 def unflatten(input: TensorLike, dim: int, sizes: Sequence[int]) -> Tensor:
     """Split one axis into several. One size may be -1."""
     x = read("unflatten", input)
@@ -72,42 +133,46 @@ def unflatten(input: TensorLike, dim: int, sizes: Sequence[int]) -> Tensor:
     parts = [x.size(dim) // max(known, 1) if size == -1 else size for size in sizes]
     if math.prod(parts) != x.size(dim) or list(sizes).count(-1) > 1:
         raise ValueError(f"unflatten: got sizes {sizes}, expected a product of {x.size(dim)}")
-    return reshape(x, *x.shape[:dim], *parts, *x.shape[dim + 1 :])
+    return view(x, *x.array.shape[:dim], *parts, *x.array.shape[dim + 1 :])
 
 
+@export
 def squeeze(input: TensorLike, dim: Dims | None = None) -> Tensor:
     """Drop the axes of size 1: all of them, or those among `dim`."""
     x = read("squeeze", input)
     chosen = range(x.ndim) if dim is None else axes("squeeze", dim, x.ndim)
-    return reshape(x, [size for i, size in enumerate(x.shape) if size != 1 or i not in chosen])
+    kept = [size for i, size in enumerate(x.array.shape) if size != 1 or i not in chosen]
+    return apply(RESHAPE, x, shape=tuple(kept))
 
 
+@export
 def unsqueeze(input: TensorLike, dim: int) -> Tensor:
     """Insert an axis of size 1."""
     x = read("unsqueeze", input)
-    dim = axis("unsqueeze", dim, x.ndim + 1)
-    return reshape(x, *x.shape[:dim], 1, *x.shape[dim:])
+    shape = x.array.shape
+    dim = axis("unsqueeze", dim, len(shape) + 1)
+    return apply(RESHAPE, x, shape=(*shape[:dim], 1, *shape[dim:]))
 
 
+@export
 def permute(input: TensorLike, *given: Dims, dims: Dims | None = None) -> Tensor:
     """A view with the axes in another order."""
     x = read("permute", input)
     order = axes("permute", sizes("permute", given if dims is None else [dims]), x.ndim)
     if len(order) != x.ndim:
         raise ValueError(f"permute: got {len(order)} dims, expected {x.ndim} for shape {x.shape}")
-    inverse = sorted(range(x.ndim), key=order.__getitem__)
-    value = x.array.transpose(order)
-    return record("permute", value, (x, lambda g: permute(g, inverse)), view_of=x)
+    return apply(PERMUTE, x, dims=order)
 
 
+@export
 def transpose(input: TensorLike, dim0: int, dim1: int) -> Tensor:
     """A view with two axes swapped."""
     x = read("transpose", input)
     i, j = axis("transpose", dim0, x.ndim), axis("transpose", dim1, x.ndim)
-    value = x.array.swapaxes(i, j) if x.ndim else x.array
-    return record("transpose", value, (x, lambda g: transpose(g, i, j)), view_of=x)
+    return apply(TRANSPOSE, x, dims=(i, j)) if x.array.ndim else apply(ALIAS, x)
 
 
+@export
 def t(input: TensorLike) -> Tensor:
     """The transpose of a matrix."""
     x = read("t", input)
@@ -116,6 +181,7 @@ def t(input: TensorLike) -> Tensor:
     return transpose(x, 0, -1)
 
 
+@export
 def movedim(input: TensorLike, source: Dims, destination: Dims) -> Tensor:
     """A view with some axes moved, and the rest in their old order."""
     x = read("movedim", input)
@@ -130,15 +196,12 @@ def movedim(input: TensorLike, source: Dims, destination: Dims) -> Tensor:
 def expand(input: TensorLike, *shape: Dims) -> Tensor:
     """A view that repeats axes of size 1, and may add axes in front. -1 keeps a size."""
     x, given = read("expand", input), sizes("expand", shape)
-    new = len(given) - x.ndim
-    target = tuple(
-        x.shape[i - new] if n == -1 and i >= new >= 0 else n for i, n in enumerate(given)
-    )
-    if min(target, default=0) < 0 or broadcast_shape("expand", x.shape, target) != target:
-        raise ValueError(f"expand: got shape {given}, expected one that {x.shape} stretches to")
-    stretches = target != (1,) * new + x.shape  # Only then must the view be read-only.
-    value = np.broadcast_to(x.array, target) if stretches else x.array.reshape(target)
-    return record("expand", value, (x, lambda g: g), view_of=x)
+    own = x.array.shape
+    new = len(given) - len(own)
+    target = tuple([own[i - new] if n == -1 and i >= new >= 0 else n for i, n in enumerate(given)])
+    if min(target, default=0) < 0 or broadcast_shape("expand", own, target) != target:
+        raise ValueError(f"expand: got shape {given}, expected one that {own} stretches to")
+    return apply(EXPAND, x, shape=target)
 
 
 def repeat(input: TensorLike, *repeats: Dims) -> Tensor:
@@ -146,32 +209,34 @@ def repeat(input: TensorLike, *repeats: Dims) -> Tensor:
     x, counts = read("repeat", input), sizes("repeat", repeats)
     if len(counts) < x.ndim or min(counts, default=0) < 0:
         raise ValueError(f"repeat: got {counts}, expected a count >= 0 for each axis of {x.shape}")
-    tiles = list(zip(counts, (1,) * (len(counts) - x.ndim) + x.shape, strict=True))
-    single = reshape(x, [n for _, size in tiles for n in (1, size)])
-    copies = clone(expand(single, [n for tile in tiles for n in tile]))
-    return reshape(copies, [count * size for count, size in tiles])
+    tiles = list(zip(counts, (1,) * (len(counts) - x.ndim) + x.array.shape, strict=True))
+    single = apply(RESHAPE, x, shape=tuple([n for _, size in tiles for n in (1, size)]))
+    copies = apply(CONTIGUOUS, apply(EXPAND, single, shape=sum(tiles, ())))
+    return apply(RESHAPE, copies, shape=tuple([count * size for count, size in tiles]))
 
 
+@export
 def flip(input: TensorLike, *given: Dims, dims: Dims | None = None) -> Tensor:
     """A copy with the order reversed along some axes."""
     x = read("flip", input)
     chosen = axes("flip", sizes("flip", given) if dims is None else dims, x.ndim)
-    return record("flip", np.flip(x.array, chosen).copy(), (x, lambda g: flip(g, chosen)))
+    return apply(FLIP, x, dims=chosen)
 
 
+@export
 def tril(input: TensorLike, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above that diagonal."""
-    x = read("tril", input)
-    return x.masked_fill(_diagonal_numbers("tril", x) > diagonal, 0)
+    return apply(TRIL, _matrices("tril", input), diagonal=diagonal)
 
 
+@export
 def triu(input: TensorLike, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below that diagonal."""
-    x = read("triu", input)
-    return x.masked_fill(_diagonal_numbers("triu", x) < diagonal, 0)
+    return apply(TRIU, _matrices("triu", input), diagonal=diagonal)
 
 
-def _diagonal_numbers(op: str, x: Tensor) -> Tensor:
+def _matrices(op: str, input: TensorLike) -> Tensor:
+    x = read(op, input)
     if x.ndim < 2:
         raise ValueError(f"{op}: got shape {x.shape}, expected at least 2 axes")
-    return read(op, x.xp.arange(x.shape[-1]) - x.xp.arange(x.shape[-2])[:, None])
+    return x

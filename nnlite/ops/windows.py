@@ -5,13 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from nnlite.ops.indexing import embed
+from nnlite.core.apply import apply
+from nnlite.core.numerics import module_of
+from nnlite.core.op import Op
+from nnlite.core.primitives import EMBED
 from nnlite.ops.operands import Shape
-from nnlite.ops.recording import quiet, record
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -75,28 +77,9 @@ def pad_images(x: Tensor, padding: Padding, fill: float = 0) -> Tensor:
         return x
     n, c, h, w = x.shape
     inside = (..., slice(top, top + h), slice(left, left + w))
-    return embed(x, inside, (n, c, top + h + bottom, left + w + right), fill)
-
-
-def windows(x: Tensor, kernel: Pair, stride: Pair, dilation: Pair) -> Tensor:
-    """Every window of (N, C, H, W) images, as (N, C, kernel H, kernel W, out H, out W)."""
-    size = x.shape[2:]
-    out = [(size[i] - span(kernel[i], dilation[i])) // stride[i] + 1 for i in (0, 1)]
-    value = x.xp.empty((*x.shape[:2], *kernel, *out), x.dtype)
-    for i, j, cells in _taps(value.shape, stride, dilation):
-        value[:, :, i, j] = x.array[cells]
-    return record("windows", value, (x, lambda g: overlap_add(g, size, stride, dilation)))
-
-
-@quiet
-def overlap_add(x: Tensor, size: Shape, stride: Pair, dilation: Pair) -> Tensor:
-    """Put windows back where they came from, adding where they overlap."""
-    kernel, out = (x.shape[2], x.shape[3]), (..., slice(x.shape[4]), slice(x.shape[5]))
-    value = x.xp.zeros((*x.shape[:2], *size), x.dtype)
-    for i, j, cells in _taps(x.shape, stride, dilation):
-        view = value[cells]
-        view += x.array[:, :, i, j]
-    return record("overlap_add", value, (x, lambda g: windows(g, kernel, stride, dilation)[out]))
+    return apply(
+        EMBED, x, index=inside, shape=(n, c, top + h + bottom, left + w + right), fill=fill
+    )
 
 
 def _taps(shape: Shape, stride: Pair, dilation: Pair) -> list[tuple[int, int, tuple[slice, ...]]]:
@@ -110,3 +93,40 @@ def _taps(shape: Shape, stride: Pair, dilation: Pair) -> list[tuple[int, int, tu
         (i, j, (slice(None), slice(None), along(0, i), along(1, j)))
         for i, j in itertools.product(range(shape[2]), range(shape[3]))
     ]
+
+
+def _windows(x: Any, *, kernel: Pair, stride: Pair, dilation: Pair) -> Any:
+    """Every window of (N, C, H, W) images, as (N, C, kernel H, kernel W, out H, out W)."""
+    out = [(x.shape[2 + i] - span(kernel[i], dilation[i])) // stride[i] + 1 for i in (0, 1)]
+    windows = module_of(x).empty((*x.shape[:2], *kernel, *out), x.dtype)
+    for i, j, cells in _taps(windows.shape, stride, dilation):
+        windows[:, :, i, j] = x[cells]
+    return windows
+
+
+def _overlap_add(windows: Any, *, size: Shape, stride: Pair, dilation: Pair) -> Any:
+    """Put windows back where they came from, adding where they overlap."""
+    images = module_of(windows).zeros((*windows.shape[:2], *size), windows.dtype)
+    for i, j, cells in _taps(windows.shape, stride, dilation):
+        view = images[cells]
+        view += windows[:, :, i, j]
+    return images
+
+
+# Each is the other's derivative.
+WINDOWS: Op = Op(
+    "windows",
+    _windows,
+    lambda g, input_shape, stride, dilation: OVERLAP_ADD(
+        g, size=input_shape[2:], stride=stride, dilation=dilation
+    ),
+    kind="copy",
+)
+OVERLAP_ADD: Op = Op(
+    "overlap_add",
+    _overlap_add,
+    lambda g, input_shape, stride, dilation: WINDOWS(
+        g, kernel=input_shape[2:4], stride=stride, dilation=dilation
+    )[..., : input_shape[4], : input_shape[5]],
+    kind="copy",
+)

@@ -8,6 +8,7 @@ import numpy as np
 
 from nnlite.core.device import Array
 from nnlite.core.grad_mode import enable_grad
+from nnlite.core.interception import effect
 from nnlite.core.tensor import Tensor
 from nnlite.optim import gathering, groups, states
 from nnlite.optim.groups import Group, ParamsT, required
@@ -49,11 +50,12 @@ class Optimizer(Savable):
             self._step_group(params, groups.in_plain_numbers(group))
         return loss
 
+    @effect("update")
     def _step_group(self, params: list[Tensor], group: Group) -> None:
-        for param in params:
-            param._version[0] += 1  # So that a backward pass that needs the old values raises.
         for param in gathering.left_by_kernels(self, params, group):
             self._step_param(param, group)
+        for param in params:  # So that a backward pass that needs the old values raises.
+            param._memory.note_edit("an optimizer's step", param.array)
 
     @np.errstate(all="ignore")
     def _step_param(self, param: Tensor, group: Group) -> None:

@@ -10,12 +10,13 @@ from typing import Any, Literal
 import numpy as np
 
 from nnlite.autograd import Function
-from nnlite.core import tape
+from nnlite.core import nested, tape
 from nnlite.core.device import Array
+from nnlite.core.tensor import Tensor
 from nnlite.nn.module import Module
 from nnlite.testing import causes
 from nnlite.testing.differences import Comparison, attempt, compare
-from nnlite.testing.subject import BackwardFailed, Subject, as_callable, isolated, tensors_in
+from nnlite.testing.subject import BackwardFailed, Subject, as_callable, isolated
 
 
 def gradcheck(
@@ -66,6 +67,9 @@ def gradcheck(
             _require_consistent(subject, upstream, found, order)
             if order == 2:
                 backward = subject.derivative(upstream)
+                if all((abs(c.numeric) <= c.tolerance).all() for c in found):
+                    # Where terms cancel, the gradient is their rounding, which has slopes too.
+                    check = _Check(check.rng, rtol, atol + 1e-15, max_elements)
                 check.derivative(backward, check.upstream_for(backward), causes.SECOND)
         except BackwardFailed as failure:
             raise AssertionError(causes.crash(failure.__cause__)) from failure.__cause__
@@ -101,8 +105,9 @@ def _require_repeatable(subject: Subject) -> None:
 def _require_copies_used(subject: Subject, originals: list[Any]) -> None:
     """A function that reads an original in place of its copy would pass with nothing checked."""
     weights = [list(x.parameters()) for x in originals if isinstance(x, Module)]
-    read = {source for sources in tape.feeders(subject.run()).values() for source in sources}
-    if not read.isdisjoint(tensors_in([originals, weights])):
+    nodes = tape.nodes_behind([y.grad_fn or y for y in subject.run()])
+    read = {edge[0] for node in nodes for edge in node.edges if edge}
+    if not read.isdisjoint(nested.leaves([originals, weights], Tensor)):
         raise ValueError(
             f"gradcheck: the function reads an original, expected its argument. {causes.CLOSURE}"
         )

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from nnlite.autograd import Function
+from nnlite.core.nested import leaves, map_nested
 from nnlite.core.tensor import Tensor
 from nnlite.ops.creation import as_tensor
 from nnlite.testing.gradients import gradcheck
-from nnlite.testing.subject import as_callable, isolated, map_nested, on_host, tensors_in
+from nnlite.testing.subject import as_callable, isolated, on_host
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -108,11 +109,11 @@ def _check_values(
         with isolated(fn, given, wrt=()) as subject:
             return [on_host(y) for y in subject.run()]
 
-    dense = map_nested(lambda x, _: x.contiguous() if isinstance(x, Tensor) else x, arguments)
+    dense = map_nested(lambda x: x.contiguous() if isinstance(x, Tensor) else x, arguments)
     rivals = {"contiguous copies of the inputs give": results(call, dense)}
     if reference is not None:
         rivals["the reference gives"] = results(
-            lambda *given: map_nested(lambda y, _: _as_result(y), reference(*given)), arguments
+            lambda *given: map_nested(_as_result, reference(*given)), arguments
         )
     own = results(call, arguments)
     for who, theirs in rivals.items():
@@ -128,7 +129,7 @@ def _as_result(value: Any) -> Any:
 
 
 def _report(name: str, arguments: tuple[Any, ...], error: Exception) -> str:
-    shapes = " and ".join(str(x.shape) for x in tensors_in(arguments))
+    shapes = " and ".join(str(x.shape) for x in leaves(arguments, Tensor))
     listed = textwrap.indent("\n".join(map(repr, arguments)), "  ")
     what = error if isinstance(error, AssertionError) else f"{type(error).__name__}: {error}"
     return f"check_function: {name} fails. The smallest shapes found: {shapes}\n{listed}\n{what}"

@@ -16,6 +16,7 @@ from nnlite import autograd
 from nnlite.core import dtypes
 from nnlite.core.device import Array, is_array
 from nnlite.core.grad_mode import enable_grad
+from nnlite.core.nested import leaves, map_named
 from nnlite.core.random import Generator, default_generator
 from nnlite.core.tensor import Tensor
 from nnlite.nn.module import Module
@@ -125,23 +126,6 @@ def cut_like(vector: Array, results: list[Tensor]) -> list[Tensor]:
     ]
 
 
-def map_nested(change: Callable[[Any, str], Any], value: Any, name: str = "") -> Any:
-    """Apply `change(item, its name)` throughout tuples, lists and dicts."""
-    if isinstance(value, dict):
-        return {key: map_nested(change, x, f"{name}[{key!r}]") for key, x in value.items()}
-    if not isinstance(value, tuple | list):
-        return change(value, name)
-    items = [map_nested(change, x, f"{name}[{i}]") for i, x in enumerate(value)]
-    return getattr(value, "_make", type(value))(items)
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    """The tensors in nested tuples, lists and dicts."""
-    items: list[Any] = []
-    map_nested(lambda item, _: items.append(item), value)
-    return [item for item in items if isinstance(item, Tensor)]
-
-
 @contextlib.contextmanager
 def isolated(
     fn: Callable[..., Any], inputs: Sequence[Any], wrt: Collection[int]
@@ -160,13 +144,13 @@ def _isolated(
     elif isinstance(fn, Module):
         fn = copies.of(fn, "")
     arguments = [
-        map_nested(copies.of if i in wrt else copies.constant, x, f"input {i}")
+        map_named(copies.of if i in wrt else copies.constant, x, name=f"input {i}")
         for i, x in enumerate(inputs)
     ]
 
     def run() -> list[Tensor]:
         copies.rewind()
-        results = [y for y in tensors_in(fn(*arguments)) if y.is_floating_point()]
+        results = [y for y in leaves(fn(*arguments), Tensor) if y.is_floating_point()]
         if not results or any(y.dtype != dtypes.float64 for y in results):
             got = " and ".join(dict.fromkeys(str(y.dtype) for y in results)) or "no float tensor"
             raise TypeError(f"gradcheck: got {got} from float64 inputs, expected float64 tensors")

@@ -20,7 +20,7 @@ class _Copy(NamedTuple):
     version: int
 
     def is_current(self, x: Tensor) -> bool:
-        return x.array.size > _LARGE and x.array is self.source and x._version[0] == self.version
+        return x.array.size > _LARGE and x.array is self.source and x._version == self.version
 
 
 class Buffers:
@@ -39,7 +39,7 @@ class Buffers:
         """A function that puts the buffers back as they are now."""
         for name, x in self._named().items():
             if name not in self._copies or not self._copies[name].is_current(x):
-                self._copies[name] = _Copy(x.array.copy(order="K"), x.array, x._version[0])
+                self._copies[name] = _Copy(x.array.copy(order="K"), x.array, x._version)
         return self._rewind
 
     @no_grad()

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nnlite.core.device import Array, take_non_finite, watch_finite
+from nnlite.core.device import Array
 from nnlite.core.tensor import Tensor
+from nnlite.core.value_checks import take_non_finite, watch_finite
 from nnlite.train.objective import Number
 
 _WATCHED = ("loss", "gradient")

@@ -8,10 +8,10 @@ import numpy as np
 
 from nnlite.core.device import Array, device_of, is_array, move
 from nnlite.core.tensor import Tensor
+from nnlite.core.tensor_base import wrap
 from nnlite.nn.module import Module
 from nnlite.ops.arithmetic import where
 from nnlite.ops.operands import read
-from nnlite.ops.recording import wrap
 from nnlite.train.batches import batch_size
 
 #: A number on the host, or a single one that stays on its device.

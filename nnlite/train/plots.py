@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnlite.core.device import Array, check_range
+from nnlite.core.device import Array
 from nnlite.core.files import PathLike, atomic_write
+from nnlite.core.value_checks import check_range
 from nnlite.ops.creation import as_tensor
 from nnlite.ops.operands import integers
 from nnlite.train.logs import FILES, read_log

@@ -157,9 +157,9 @@ class Trainer:
                 loop = Loop(self, limits, validation, validate_every)
                 with enable_grad(), self._listening(loop):
                     self._run(loop)
-                    versions = [param._version[0] for param in params]
+                    versions = [param._version for param in params]
                     self._emit("on_end")
-                return team._summary(loop, versions != [param._version[0] for param in params])
+                return team._summary(loop, versions != [param._version for param in params])
 
     def _run(self, loop: Loop) -> None:
         """However the loop ends, its last good step is saved."""

@@ -105,14 +105,55 @@ def test_a_value_that_backward_does_not_read_may_change():
     assert w.grad.item() == 4
 
 
-@pytest.mark.parametrize("op", [nnlite.tanh, nnlite.sigmoid, nnlite.relu, lambda x: x.softmax(1)])
-def test_editing_a_result_leaves_its_gradient_right(op):
-    x = nnlite.randn(80, 80, requires_grad=True)
-    upstream = nnlite.randn(80, 80)
-    (expected,) = grad(op(x), x, upstream)
-    y = op(x)
-    y.data.fill_(-3)
-    np.testing.assert_allclose(grad(y, x, upstream)[0], expected, atol=1e-5)
+@pytest.mark.parametrize("name", ["exp", "tanh", "sigmoid", "relu", "softmax"])
+@pytest.mark.parametrize("size", [3, 80])
+def test_a_derivative_that_reads_an_edited_result_names_both_ops(name, size):
+    x = nnlite.randn(size, size, requires_grad=True)
+    y = getattr(x, name)(*[1] * (name == "softmax"))
+    y += 1
+    with pytest.raises(RuntimeError, match=f"{name} needs .* changed in place by add_"):
+        y.sum().backward()
+
+
+def sequences(x):
+    return x.flatten(2)[:, :, :8]
+
+
+LAYERS = {
+    "conv": lambda: nn.Conv2d(8, 8, 3),
+    "transposed": lambda: nn.ConvTranspose2d(8, 8, 3),
+    "max": lambda: nn.MaxPool2d(2),
+    "average": lambda: nn.AvgPool2d(2),
+    "batch": lambda: nn.BatchNorm2d(8),
+    "frozen batch": lambda: nn.BatchNorm2d(8).eval(),
+    "layer": lambda: nn.LayerNorm(16),
+    "dense": lambda: nn.Linear(16, 16),
+    "gelu": nn.GELU,
+    "dropout": nn.Dropout,
+    "attention": lambda: lambda x: F.scaled_dot_product_attention(x, x, x),
+    "gru": lambda: lambda x: nn.GRU(8, 16)(sequences(x))[0],
+    "lstm": lambda: lambda x: nn.LSTM(8, 16)(sequences(x))[0],
+    "entropy": lambda: lambda x: F.cross_entropy(x, x.argmax(1), reduction="none"),
+}
+
+
+@pytest.mark.parametrize("dtype", [nnlite.float32, nnlite.float64])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_editing_a_result_that_no_derivative_reads_leaves_the_gradient_right(layer, dtype):
+    def gradient(edit):
+        nnlite.manual_seed(0)
+        x = nnlite.randn(4, 8, 16, 16, requires_grad=True)
+        y = LAYERS[layer]()(x)
+        upstream = nnlite.randn(y.shape)
+        if edit:
+            y.data.fill_(-3)
+        return grad(y, x, upstream)[0]
+
+    nnlite.set_default_dtype(dtype)
+    try:
+        np.testing.assert_allclose(gradient(edit=True), gradient(edit=False), atol=1e-4)
+    finally:
+        nnlite.set_default_dtype(nnlite.float32)
 
 
 def test_editing_an_index_afterwards_leaves_the_gradient_right():
@@ -286,3 +327,39 @@ def test_backward_refuses_inputs_that_can_get_no_gradient(inputs):
 @pytest.mark.parametrize("switch", [nnlite.no_grad, nnlite.inference_mode, nnlite.enable_grad])
 def test_a_switch_decorates_without_parentheses(switch):
     assert switch(nnlite.is_grad_enabled)() is (switch is nnlite.enable_grad)
+
+
+def test_a_retained_gradient_is_what_the_hooks_leave():
+    y = leaf([1.0]) * 3
+    y.retain_grad()
+    y.register_hook(lambda g: 2 * g)
+    y.backward()
+    assert y.retains_grad and y.grad.tolist() == [2]
+
+
+def test_a_hook_that_edits_its_gradient_spoils_no_other():
+    a, b = leaf([1.0]), leaf([1.0])
+    a.register_hook(lambda g: g.mul_(5))
+    (a + b).backward()
+    assert (a.grad.item(), b.grad.item()) == (5, 1)
+
+
+def test_threads_lose_no_term_of_a_shared_gradient():
+    w = nnlite.zeros(500_000, requires_grad=True)
+
+    def work():
+        for _ in range(100):
+            w.sum().backward()
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert w.grad.unique().tolist() == [400]
+
+
+def test_only_what_the_needed_derivatives_name_is_saved():
+    w, data = leaf([1.0]), nnlite.ones(1).double()
+    assert (w * data).grad_fn.saved == {"b": data}
+    assert list(w.exp().grad_fn.saved) == ["result"] and (w + w).grad_fn.saved == {}

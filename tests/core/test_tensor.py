@@ -46,7 +46,7 @@ def test_a_python_float_keeps_its_digits_beside_float64():
     assert nnlite.tensor([0.1], dtype=nnlite.float64).item() == 0.1
 
 
-def test_augmented_assignment_edits_off_the_tape_and_rebinds_on_it():
+def test_augmented_assignment_edits_off_the_tape_and_on_it():
     data = alias = nnlite.zeros(2)
     data += 1
     assert data is alias and alias.tolist() == [1, 1]
@@ -54,23 +54,7 @@ def test_augmented_assignment_edits_off_the_tape_and_rebinds_on_it():
     data += w
     data *= 3
     data.sum().backward()
-    assert alias.tolist() == [1, 1] and w.grad.tolist() == [3, 3]
-
-
-@pytest.mark.parametrize(
-    ("edit", "advice"),
-    [
-        (lambda w: w.__isub__(1), "no_grad"),
-        (lambda w: (w * 2).__setitem__(0, 1), "where, masked_fill"),
-        (lambda w: nnlite.zeros(2).__setitem__(0, w[0]), "where, masked_fill"),
-        (lambda w: (w * 2).mul_(2), r"x = x.mul\(...\)"),
-    ],
-)
-def test_an_edit_on_the_tape_says_what_to_write_instead(edit, advice):
-    w = nnlite.ones(2, requires_grad=True)
-    with pytest.raises(RuntimeError, match=advice):
-        edit(w)
-    assert w.tolist() == [1, 1]
+    assert alias.tolist() == [6, 6] and w.grad.tolist() == [3, 3]
 
 
 def test_a_hand_written_update():

@@ -48,8 +48,8 @@ def pytest_runtest_setup(item):
 def flag_left_clear():
     """A flag that one test left set would freeze the updates of the next."""
     yield
-    from nnlite.core import device
+    from nnlite.core import value_checks
 
-    left = device.take_non_finite()
-    device.raise_bad_index()
+    left = value_checks.take_non_finite()
+    value_checks.raise_bad_index()
     assert left is None

@@ -33,15 +33,15 @@ def test_text_has_names_values_and_gradients_and_leaves_no_trace():
 @pytest.mark.parametrize("dtype", [nnlite.float32, nnlite.float64])
 def test_a_fused_op_is_one_box_whether_a_kernel_or_its_definition_ran(dtype):
     model = nn.Sequential(nn.Linear(3, 8), nn.ReLU()).to(dtype)
-    y = model(nnlite.ones(4, 3, dtype=dtype)).softmax(1)
+    y = nn.functional.layer_norm(model(nnlite.ones(400, 3, dtype=dtype)), 8)
     assert [line.split("  ")[0] for line in str(draw(y)).splitlines()] == [
         "0.weight",
         "0.bias",
         "%1 = linear(0.weight, 0.bias)",
         "%2 = relu(%1)",
-        "y = softmax(%2)",
+        "y = layer_norm(%2)",
     ]
-    assert "exp(" in str(draw(y, expand=True))
+    assert "rsqrt(" in str(draw(y, expand=True))
 
 
 def test_a_large_graph_folds_by_module():
@@ -106,10 +106,11 @@ def test_backward_steps_are_the_ops_that_draw_shows():
     y, (_, c) = lstm(x)
     loss = y.softmax(1).amax() + c.sum()
     steps = {step.op: step for step in backward_steps(loss)}
-    assert "softmax" in steps and "exp" not in steps and len(steps["lstm"].incoming) == 2
+    assert "softmax" in steps and "sigmoid" not in steps
+    assert [g is None for g in steps["lstm"].incoming] == [False, True, False]
     sent = sorted(grad.norm().item() for grad in steps["lstm"].outgoing)
     assert sent == pytest.approx(sorted(z.grad.norm().item() for z in [x, *lstm.parameters()]))
-    assert "exp" in [step.op for step in backward_steps(loss, expand=True)]
+    assert "sigmoid" in [step.op for step in backward_steps(loss, expand=True)]
 
 
 def test_a_function_with_no_backward_yet_is_drawn():

@@ -1,5 +1,5 @@
+import cProfile
 import math
-import sys
 from unittest import mock
 
 import numpy as np
@@ -7,6 +7,7 @@ import pytest
 
 import nnlite
 from nnlite import nn
+from nnlite.core.grad_mode import mode
 from nnlite.explain import profile, summary, trace_nan
 from nnlite.nn import functional as F
 from nnlite_kernels import cpu
@@ -20,7 +21,7 @@ class Root(nn.Module):
 def traced(run):
     with pytest.raises(FloatingPointError) as caught, trace_nan():
         run()
-    assert sys.getprofile() is None and nnlite.is_grad_enabled()
+    assert mode.interceptor is None and nnlite.is_grad_enabled()
     return str(caught.value)
 
 
@@ -94,10 +95,11 @@ def test_a_kernel_inside_a_definition_does_not_count_as_the_ops_own():
     assert ("lstm", "definition") in [(row.op, row.ran) for row in timings.rows]
 
 
-def test_observers_do_not_nest():
-    with profile(), pytest.raises(RuntimeError, match="one at a time"), trace_nan():
-        pass
-    assert sys.getprofile() is None
+def test_observers_nest_and_run_under_a_profiler():
+    x = nnlite.zeros(1, requires_grad=True)
+    with cProfile.Profile(), profile() as timings, pytest.raises(FloatingPointError), trace_nan():
+        x.sqrt().backward()
+    assert [(row.op, row.calls) for row in timings.rows] == [("sqrt", 1)]
 
 
 @pytest.mark.parametrize("dtype", [nnlite.float32, nnlite.float64])

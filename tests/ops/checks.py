@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 import nnlite
-from nnlite.core.device import is_array, raise_bad_index
+from nnlite.core.device import is_array
+from nnlite.core.nested import leaves as flatten, map_nested
+from nnlite.core.value_checks import raise_bad_index
 from nnlite.testing import gradcheck
-from nnlite.testing.subject import map_nested
 from nnlite_kernels import settings
 from tests.ops.rows import DTYPES, Draw, find
 from tests.support import DEPTH
@@ -55,12 +56,6 @@ class Outcome(NamedTuple):
     values: list
     #: For each input that needs one: its gradient, then the same for each higher order.
     gradients: list
-
-
-def flatten(value):
-    items = []
-    map_nested(lambda item, _: items.append(item), value)
-    return items
 
 
 def apply(op, path, call):
@@ -150,7 +145,7 @@ def derivatives(op, device="cpu"):
 
 
 def to_torch(torch, call):
-    def convert(x, _):
+    def convert(x):
         if nnlite.is_tensor(x):
             return torch.tensor(x.detach().cpu().numpy().copy(), requires_grad=x.requires_grad)
         return getattr(torch, x.name) if isinstance(x, np.dtype) else x
@@ -232,14 +227,14 @@ def inputs(op, device="cpu"):
         expected = ours(op, path, call, kind)
         for x, old in zip(call.tensors(), before, strict=True):
             np.testing.assert_array_equal(x.detach().cpu().numpy(), old, strict=True)
-            assert x._version == [0] and x.grad is None
+            assert x._version == 0 and x.grad is None
         if expected is None:
             return
         assert_same(ours(op, path, call.map(strided), kind), expected, call)
         for y in filter(nnlite.is_tensor, flatten(apply(op, path, call))):
             for x in call.tensors():
                 if x.device == y.device and np.may_share_memory(x.array, y.array):
-                    assert y._version is x._version, "a view must count edits with its source"
+                    assert y._memory is x._memory, "a view must count edits with its source"
         if kind is not MIXED:
             # The first tensor stays one for a method, and for its device to be known.
             kept = call.tensors()[: path.startswith("Tensor.") or device != "cpu"]

@@ -15,7 +15,7 @@ import numpy as np
 from hypothesis import given
 
 import nnlite
-from nnlite.testing.subject import map_nested, tensors_in
+from nnlite.core.nested import leaves, map_nested
 from tests.support import examples
 
 
@@ -25,10 +25,10 @@ class Call(NamedTuple):
 
     def map(self, change):
         """The same call, with `change` applied to each tensor."""
-        return map_nested(lambda x, _: change(x) if nnlite.is_tensor(x) else x, self)
+        return map_nested(lambda x: change(x) if nnlite.is_tensor(x) else x, self)
 
     def tensors(self):
-        return tensors_in(self)
+        return leaves(self, nnlite.Tensor)
 
 
 def call(*args, **kwargs):
@@ -69,7 +69,13 @@ class Op:
         if "." in self.name:
             return [self.name.removeprefix("nnlite.")]
         homes = {"": nnlite, "nn.functional.": nnlite.nn.functional, "Tensor.": nnlite.Tensor}
-        return [prefix + self.name for prefix, home in homes.items() if self.name in vars(home)]
+        return [prefix + self.name for prefix, home in homes.items() if self.name in members(home)]
+
+
+def members(home):
+    """What a module or a class defines, with what the class inherits."""
+    owners = home.__mro__[-2::-1] if isinstance(home, type) else [home]
+    return {name: member for owner in owners for name, member in vars(owner).items()}
 
 
 def find(library, path):

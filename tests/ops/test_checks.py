@@ -4,18 +4,22 @@ import numpy as np
 import pytest
 
 import nnlite
+from nnlite.core import op
 from nnlite.ops.operands import floating
-from nnlite.ops.recording import quiet, record
 from nnlite_kernels import settings
 from tests.ops import checks
 from tests.ops.rows import Op, call
 
 
 def exp_with(value=np.exp, derivative=lambda g, x: g * x.exp(), read=floating):
-    @quiet
+    def slope(g, x):
+        found = derivative(g, nnlite.as_tensor(x))
+        return found if nnlite.is_tensor(g) else found.array
+
+    faulty = op.Op("exp", lambda x: value(x), slope)
+
     def exp(x):
-        x = read("exp", x)
-        return record("exp", value(x.array), (x, lambda g: derivative(g, x)))
+        return faulty(read("exp", x))
 
     return exp
 

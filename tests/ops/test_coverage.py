@@ -4,6 +4,7 @@ import inspect
 
 import nnlite
 import nnlite.nn.functional as F
+from tests.ops.rows import members
 from tests.ops.table import TABLE
 from tests.ops.test_in_place import EDITS
 from tests.ops.test_sampling import DISTRIBUTIONS
@@ -14,7 +15,7 @@ is_contiguous requires_grad requires_grad_ is_leaf grad backward detach data reg
 retain_grad cpu cuda item tolist numpy __init__ __cuda_array_interface__
 __array__ __dlpack__ __dlpack_device__ __getstate__
 __hash__ __len__ __bool__ __float__ __int__ __index__ __format__ __repr__
-detach_ Size is_tensor get_rng_state set_rng_state"""
+grad_fn retains_grad __deepcopy__ detach_ Size is_tensor get_rng_state set_rng_state"""
 
 
 def public_ops():
@@ -24,7 +25,7 @@ def public_ops():
             yield name
     yield from (f"nn.functional.{name}" for name in F.__all__)
     yield from (f"linalg.{name}" for name in nnlite.linalg.__all__)
-    for name, member in vars(nnlite.Tensor).items():
+    for name, member in members(nnlite.Tensor).items():
         private = name.startswith("_") and not name.endswith("__")
         is_code = inspect.isfunction(member) or isinstance(member, property)
         if is_code and not private and name not in NOT_OPS.split():

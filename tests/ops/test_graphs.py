@@ -1,8 +1,7 @@
 """Random programs whose values are used many times, against differences and against PyTorch."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import nnlite
 from nnlite.testing import gradcheck, strategies

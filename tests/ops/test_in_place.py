@@ -7,11 +7,11 @@ import pytest
 import nnlite
 from nnlite.core.dtypes import can_hold
 from tests.ops import checks
-from tests.ops.rows import Op, call, find
+from tests.ops.rows import Op, call, find, members
 from tests.ops.table import TABLE
 from tests.ops.table.indexing import index_for
 
-RESHAPING = ("squeeze", "unsqueeze")
+RESHAPING = ("squeeze", "unsqueeze", "t", "transpose")
 
 
 def fitting(op):
@@ -25,6 +25,8 @@ def fitting(op):
             except checks.ERRORS:
                 continue
             x = drawn.args[0]
+            if drawn.kwargs.get("dtype", x.dtype) != x.dtype:
+                continue
             if (op.name in RESHAPING or result.shape == x.shape) and can_hold(
                 x.dtype, result.dtype
             ):
@@ -65,7 +67,7 @@ EDITS = [
         *(
             Op(in_place_name(op.name), fitting(op))
             for op in TABLE
-            if in_place_name(op.name) in vars(nnlite.Tensor)
+            if in_place_name(op.name) in members(nnlite.Tensor)
         ),
         Op("copy_", overwritten(lambda d, x: [d.tensor(d.within(x.shape), 0, 2).detach()])),
         Op("fill_", overwritten(lambda d, x: [d.number(0, 2)])),
@@ -86,10 +88,12 @@ def test_an_edit_reaches_views_counts_a_version_and_is_refused_on_a_weight(op):
         (x, *args), options = drawn
         method, (expected, _) = find(nnlite, path), checks.apply(op, path, drawn)
         target = checks.strided(x)
-        view, (version,) = target[...], target._version
+        view, version = target[...], target._version
         method(target, *args, **options)
-        assert target.allclose(expected, 1e-14, 0) and view.flatten().equal(target.flatten())
-        assert view._version[0] > version or op.name[:-1] in RESHAPING
+        assert target.allclose(expected, 1e-14, 0) and (
+            view.equal(target) or op.name[:-1] in RESHAPING
+        )
+        assert view._version > version or op.name[:-1] in RESHAPING
         if x.is_floating_point():
             weight = x.clone().requires_grad_()
             with pytest.raises(RuntimeError, match="no_grad"):
@@ -108,7 +112,7 @@ def test_an_edit_reaches_views_counts_a_version_and_is_refused_on_a_weight(op):
         (lambda x: x.add_(0.5), TypeError, "add_: got a result of dtype float32"),
         (lambda x: x.mul_(x[:, None]), ValueError, r"mul_: got a result of shape \(3, 3\)"),
         (lambda x: x.copy_(x[:2]), ValueError, r"copy_: got shapes \(3,\) and \(2,\)"),
-        (lambda x: x.expand(2, 3).zero_(), RuntimeError, "expanded"),
+        (lambda x: x.expand(2, 3).add_(1), RuntimeError, "expanded"),
         (lambda x: x.__setitem__([0, 3], 1), IndexError, "index 3 is out of range"),
         (lambda x: x.fill_("7"), TypeError, "got str"),
     ],

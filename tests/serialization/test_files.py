@@ -14,8 +14,7 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 import safetensors.numpy
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import nnlite
 from nnlite import nn

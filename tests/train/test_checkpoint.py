@@ -42,7 +42,10 @@ def test_a_version_1_checkpoint_resumes(tmp_path):
     assert [row["step"] for row in table(tmp_path / "steps.csv")] == list(map(str, range(7, 13)))
     got = [[row["loss"], row["auc"], row["val_loss"]] for row in trainer.progress.epochs]
     unbroken = [[0.78958, 0.55556, 0.69908], [0.37048, 0.96296, 0.7214], [0.4363, 0.85185, 0.74718]]
-    np.testing.assert_allclose(got, unbroken, rtol=1e-3)
+    np.testing.assert_allclose(np.array(got)[:, :2], np.array(unbroken)[:, :2], rtol=1e-4)
+    # The bias before batch norm has a gradient of 0, whose rounding Adam turns into steps. Only
+    # validation sees them.
+    np.testing.assert_allclose(got, unbroken, rtol=5e-3)
 
 
 @pytest.fixture

@@ -35,6 +35,8 @@ OPS: dict[str, Op] = {
     **recurrent.OPS,
     **softmax.OPS,
 }
+#: The names that nnlite's own ops have taken.
+BUILT_IN = frozenset(OPS)
 UPDATES: dict[str, Update] = {**rules.UPDATES}
 CLIPS: dict[str, Clip] = {"clip_norm": clipping.clip_norm, "clip_value": clipping.clip_value}
 

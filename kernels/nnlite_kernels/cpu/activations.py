@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from nnlite_kernels import Array, Op, Result, settings
-from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, gapless, laid_like
 from nnlite_kernels.cpu.runtime import (
     CACHE_LINE,
@@ -64,7 +63,6 @@ def _activation(
     value: Callable[[Vec, Options], Vec],
     gradient: Callable[[Vec, Vec, Options], Vec],
     *names: str,
-    when_small: Op = lambda x, **options: None,
 ) -> Op:
     """The op made of `value(x, options)` and `gradient(grad, x, options)`, with these options."""
 
@@ -87,8 +85,8 @@ def _activation(
         if x.dtype != FLOAT32:
             return None
         size = x.size
-        if size < small.SIZE and not settings.forced:
-            return when_small(x, **options)
+        if size < settings.SMALL and not settings.forced:
+            return None
         numbers = (*map(options.__getitem__, names), 0, 0)[:2] if names else (0, 0)
         x, n_tasks = gapless(x), count_tasks(size, GRAIN)
         y = empty_like(x)
@@ -233,9 +231,9 @@ OPS: dict[str, Op] = {
     "elu": _activation(_elu, _elu_gradient, "alpha"),
     "gelu": lambda x, *, approximate: _GELUS[approximate](x),
     "leaky_relu": _activation(_leaky_relu, _leaky_relu_gradient, "slope"),
-    "relu": _activation(_relu, _relu_gradient, when_small=small.relu),
+    "relu": _activation(_relu, _relu_gradient),
     "sigmoid": _activation(_sigmoid, _sigmoid_gradient),
     "silu": _activation(_silu, _silu_gradient),
     "softplus": _activation(_softplus, _softplus_gradient, "beta", "threshold"),
-    "tanh": _activation(_tanh, _tanh_gradient, when_small=small.tanh),
+    "tanh": _activation(_tanh, _tanh_gradient),
 }

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nnlite_kernels import Array, Result, settings
-from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.blocks import Stack, block, copy, flipped, matrix_at
 from nnlite_kernels.cpu.dropout import Draw, draw, factors
 from nnlite_kernels.cpu.layout import FLOAT32, in_c_order
@@ -190,7 +189,7 @@ def attention(
     scores = batch * heads * queries * keys
     if q.dtype != FLOAT32 or not (q.size and v.size):
         return None
-    if max(scores, q.size, v.size) < small.SIZE and not settings.forced:
+    if max(scores, q.size, v.size) < settings.SMALL and not settings.forced:
         return None
     n_tasks = count_tasks(scores * (q.shape[3] + v.shape[3] + 64), PRODUCT_GRAIN)
     pieces = min(n_tasks // math.gcd(n_tasks, batch * heads), ceil_div(queries, QUERIES))

@@ -7,7 +7,6 @@ from typing import NoReturn
 import numpy as np
 
 from nnlite_kernels import Array, Result, settings
-from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, gapless
 from nnlite_kernels.cpu.overlap import overlap
 from nnlite_kernels.cpu.runtime import (
@@ -50,7 +49,7 @@ def _scale_and_clamp(
 
 
 def _is_small(sizes: list[int]) -> bool:
-    return sum(sizes) < 2 * small.SIZE and not settings.forced
+    return sum(sizes) < 2 * settings.SMALL and not settings.forced
 
 
 @np.errstate(all="ignore")

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnlite_kernels import Array, Result, settings
-from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, gapless, laid_like
 from nnlite_kernels.cpu.runtime import (
     LANES,
@@ -80,7 +79,7 @@ def _drop(
 
 
 def dropout(x: Array, *, p: float, key: tuple[int, int]) -> Result | None:
-    if x.dtype != FLOAT32 or (x.size < small.SIZE and not settings.forced):
+    if x.dtype != FLOAT32 or (x.size < settings.SMALL and not settings.forced):
         return None
     x, sizes, steps = gapless(x), [x.size], [1]
     if not x.flags.c_contiguous:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnlite_kernels import Array, Result, settings
-from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, in_c_order
 from nnlite_kernels.cpu.runtime import (
     LANES,
@@ -81,7 +80,7 @@ def _room_for_carries(indices: Array, cols: int) -> tuple[Array | None, Array | 
 
 def embedding(weight: Array, indices: Array, *, padding_idx: int | None) -> Result | None:
     size = indices.size * weight.shape[1]
-    if weight.dtype != FLOAT32 or size < (1 if settings.forced else small.SIZE):
+    if weight.dtype != FLOAT32 or size < (1 if settings.forced else settings.SMALL):
         return None
     y, flat = empty((*indices.shape, weight.shape[1])), in_c_order(indices)
     rows = weight if weight.strides[1] == 4 else in_c_order(weight)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnlite_kernels import Array, Result, settings
-from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, in_c_order
 from nnlite_kernels.cpu.products import PRODUCT_GRAIN, batched, product, thin
 from nnlite_kernels.cpu.products.dense import dense_product
@@ -70,8 +69,8 @@ def linear(x: Array, weight: Array, bias: Array | None) -> Result | None:
         bias = bias.copy()
     rows, (outputs, inputs) = len(x), weight.shape
     if rows * outputs * inputs < PRODUCT_GRAIN and not settings.forced:
-        if rows * (inputs + outputs) < small.SIZE and inputs * outputs < 2 * small.SIZE:
-            return small.linear(x, weight, bias)
+        if rows * (inputs + outputs) < settings.SMALL and inputs * outputs < 2 * settings.SMALL:
+            return None
         if thin.MOST_ROWS < rows <= 512:
             return _modest(x, weight, bias)
 
@@ -103,7 +102,7 @@ def _modest(x: Array, weight: Array, bias: Array | None) -> Result:
     return y, backward
 
 
-def _over_rows(x: Array, weight: Array, bias: Array | None) -> Result:
+def _over_rows(x: Array, weight: Array, bias: Array | None) -> Result | None:
     """`linear` over any leading axes, which keep their order in memory."""
     order = [*sorted(range(x.ndim - 1), key=lambda axis: -x.strides[axis]), x.ndim - 1]
     back = [order.index(axis) for axis in range(x.ndim)]
@@ -116,7 +115,9 @@ def _over_rows(x: Array, weight: Array, bias: Array | None) -> Result:
         return rows.reshape(*leading, -1).transpose(back)
 
     found = linear(flatten(x), weight, bias)
-    assert found and not isinstance(found[0], tuple)
+    if found is None:
+        return None
+    assert not isinstance(found[0], tuple)
 
     def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
         for_x, *others = rows_backward(needs, flatten(grad))
@@ -130,7 +131,7 @@ def matmul(a: Array, b: Array) -> Result | None:
     if a.dtype != FLOAT32 or not (a.size and b.size):
         return None
     largest = max(a.size, a.size // a.shape[-1] * b.shape[-1], b.size // 2)
-    if largest < small.SIZE and not settings.forced:
+    if largest < settings.SMALL and not settings.forced:
         return None
 
     def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nnlite_kernels import Array, Result, settings
-from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, gapless, in_c_order, laid_like
 from nnlite_kernels.cpu.runtime import (
     LANES,
@@ -38,7 +37,7 @@ from nnlite_kernels.cpu.runtime import (
 from nnlite_kernels.cpu.softmax import CHUNK, EXP_GRAIN, row_max, sum_powers
 
 #: NumPy needs a dozen calls for a cross-entropy, so the kernel pays sooner than others do.
-FEW_LOGITS = small.SIZE // 4
+FEW_LOGITS = settings.SMALL // 4
 
 
 class _Targets(NamedTuple):
@@ -138,9 +137,7 @@ def cross_entropy(
         return None
     rows, classes = logits.shape
     if logits.size < FEW_LOGITS and not settings.forced:
-        if weight is not None or label_smoothing or reduction == "none" or ignore_index in labels:
-            return None
-        return small.cross_entropy(logits, labels, 1 / rows if reduction == "mean" else 1)
+        return None
     total_weight = classes
     if weight is not None:
         if not np.isfinite(weight).all():
@@ -192,8 +189,8 @@ def mse_loss(x: Array, target: Array, *, reduction: str) -> Result | None:
     if x.dtype != FLOAT32 or reduction == "none" or not x.size:
         return None
     share = 1 / x.size if reduction == "mean" else 1
-    if x.size < small.SIZE and not settings.forced:
-        return small.mse_loss(x, target, share)
+    if x.size < settings.SMALL and not settings.forced:
+        return None
     x, n_tasks = gapless(x), count_tasks(x.size, GRAIN)
     target, sums = laid_like(target, x), np.empty(n_tasks)
     _squared_errors.launch(n_tasks, x, target, x.size, sums)

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnlite_kernels import Array, Op, Result, settings
-from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, gapless, in_c_order, laid_like
 from nnlite_kernels.cpu.runtime import (
     CACHE_LINE,
@@ -213,7 +212,7 @@ def _across_gradient(
 
 def _op(log: bool, by_rows: tuple[Kernel, Kernel]) -> Op:
     def op(x: Array, *, dim: int) -> Result | None:
-        if x.dtype != FLOAT32 or not x.ndim or x.size < (1 if settings.forced else small.SIZE):
+        if x.dtype != FLOAT32 or not x.ndim or x.size < (1 if settings.forced else settings.SMALL):
             return None
         x, size = gapless(x), x.shape[dim]
         inner = x.strides[dim] // 4 if size > 1 else 1

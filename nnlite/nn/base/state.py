@@ -17,6 +17,7 @@ from nnlite.core.tensor import Tensor
 from nnlite.nn.base.hooks import Hook, add_hook
 from nnlite.nn.base.registry import Registry
 from nnlite.nn.parameter import Parameter
+from nnlite.ops.in_place import is_read_only
 from nnlite.ops.operands import read
 
 _EXTRA = "_extra_state"
@@ -192,7 +193,7 @@ class State(Registry):
             setattr(self, name, param.requires_grad_(own.requires_grad))
         elif assign:
             setattr(self, name, value)
-        elif _is_read_only(own):
+        elif is_read_only(own):
             return "is read-only"
         else:
             with no_grad():
@@ -218,15 +219,11 @@ def _tensors(modules: list[State]) -> list[Tensor]:
     return list({id(x): x for module in modules for x in module._own_state().values()}.values())
 
 
-def _is_read_only(x: Tensor) -> bool:
-    return not x.is_cuda and not x.array.flags.writeable
-
-
 def _apart_from(modules: list[State], state: Mapping[str, Any]) -> dict[str, Any]:
     """A value in the modules' own memory could be overwritten before its turn, so it is copied."""
-    memories = {id(x._version) for x in _tensors(modules)}
+    memories = {id(x._memory) for x in _tensors(modules)}
     return {
-        key: x.detach().clone() if isinstance(x, Tensor) and id(x._version) in memories else x
+        key: x.detach().clone() if isinstance(x, Tensor) and id(x._memory) in memories else x
         for key, x in state.items()
     }
 
@@ -235,7 +232,7 @@ def _apart_from(modules: list[State], state: Mapping[str, Any]) -> dict[str, Any
 def _undone_on_error(modules: list[State]) -> Iterator[None]:
     """Loading cannot check everything first: an override may read what it has just loaded."""
     attributes = [(module, dict(vars(module))) for module in modules]
-    values = [(x, x.detach().clone()) for x in _tensors(modules) if not _is_read_only(x)]
+    values = [(x, x.detach().clone()) for x in _tensors(modules) if not is_read_only(x)]
     try:
         yield
     except BaseException:

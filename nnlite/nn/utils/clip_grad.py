@@ -19,7 +19,7 @@ from nnlite.ops.operands import floating
 Tensors: TypeAlias = Tensor | Iterable[Tensor]
 
 
-@fused
+@fused("norms")
 def _norms(*tensors: Tensor, order: float) -> tuple[Tensor, Tensor]:
     """Each tensor's norm, and the norm of them all. In float32, 1e20² would overflow."""
     each = stack([x.double().norm(order) for x in tensors])
@@ -122,9 +122,7 @@ def _shrink(grads: list[Tensor], norm: Tensor, limit: float, eps: float) -> None
 
 def _count_edit(grads: list[Tensor]) -> None:
     for grad in grads:
-        grad._version[0] += 1
-        began, edits, stale = grad._summed  # Unlike zeroing, clipping does not begin a new sum.
-        grad._summed = (began, edits + 1, stale)
+        grad._memory.note_edit("clip_grad", grad.array)
 
 
 def _widened(x: Tensor) -> Tensor:

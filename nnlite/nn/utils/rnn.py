@@ -12,11 +12,11 @@ import numpy as np
 
 from nnlite.core.device import Array, move
 from nnlite.core.tensor import Tensor
+from nnlite.core.tensor_base import wrap
 from nnlite.ops.creation import as_tensor, from_numpy
 from nnlite.ops.indexing import embed
 from nnlite.ops.joining import stack
 from nnlite.ops.operands import TensorLike, read
-from nnlite.ops.recording import record, wrap
 from nnlite.ops.recurrent import Lengths, checked_lengths
 
 __all__ = [
@@ -121,14 +121,14 @@ def unpack(op: str, packed: PackedSequence, steps: int, fill: float = 0) -> tupl
     lengths = move(real.sum(0), data.device)
     if packed.unsorted_indices is not None:
         lengths = lengths[packed.unsorted_indices.array]
-    return embed(data, _places(packed), (steps, len(lengths), *data.shape[1:]), fill), wrap(lengths)
+    padded = data.new_full((steps, len(lengths), *data.shape[1:]), fill)
+    padded[_places(packed)] = data
+    return padded, wrap(lengths)
 
 
 def repack(x: Tensor, like: PackedSequence) -> PackedSequence:
     """The real steps of a padded batch that has the same lengths as `like`."""
-    places, shape = _places(like), x.shape
-    data = record("pack", x.array[places], (x, lambda g: embed(g, places, shape)))
-    return like._replace(data=data)
+    return like._replace(data=x[_places(like)])
 
 
 def _real(packed: PackedSequence) -> Array:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnlite.core.device import Array, check_range, move
+from nnlite.core.device import Array, move
+from nnlite.core.value_checks import check_range
 from nnlite.data.samplers import require_count
 from nnlite.train.callbacks.base import Callback
 from nnlite.train.progress import Row

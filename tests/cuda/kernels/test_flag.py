@@ -6,7 +6,7 @@ import pytest
 import nnlite
 import nnlite.nn.functional as F
 from nnlite import optim
-from nnlite.core.device import take_non_finite, watch_finite
+from nnlite.core.value_checks import take_non_finite, watch_finite
 from nnlite_kernels.cuda import tables
 from tests.cuda.harness import guard_bands
 from tests.kernels.harness import kernels_off

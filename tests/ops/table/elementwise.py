@@ -87,8 +87,8 @@ def floored(torch, x, other):
 
 ROWS = [
     Op(
-        "abs __abs__ sign __neg__ __pos__ exp expm1 square sin cos atan sinh cosh erf floor ceil "
-        "logical_not isnan isinf isfinite relu tanh sigmoid",
+        "abs __abs__ sign __neg__ __pos__ exp expm1 square sin cos atan sinh cosh erf erfc "
+        "floor ceil logical_not isnan isinf isfinite relu tanh sigmoid",
         unary(),
     ),
     Op("log log2 log10 sqrt rsqrt reciprocal", unary(0.2, 3)),

@@ -72,6 +72,14 @@ def index_select(d):
     return call(x, dim=dim, index=d.indices(shape, size))
 
 
+def index_add(d):
+    x = d.tensor(d.shape(1))
+    dim, shape = d.dim(x), list(x.shape)
+    index = d.indices((d.size() if shape[dim] else 0,), shape[dim])
+    shape[dim] = len(index)
+    return call(x, dim=dim, index=index, source=like(d, x, shape), **d.some(alpha=2))
+
+
 PLACING = [
     refuses(IndexError, "index 3", MATRIX, 1, tensor([[3]]), MATRIX),
     refuses(ValueError, "src of shape (1, 1)", MATRIX, 1, tensor([[0, 1]]), ones(1, 1)),
@@ -113,6 +121,14 @@ ROWS = [
         "masked_select",
         lambda d: call(d.tensor(d.within(shape := d.shape())), d.mask(d.within(shape))),
         [refuses(TypeError, "float32", MATRIX, MATRIX)],
+    ),
+    Op(
+        "index_add",
+        index_add,
+        [
+            refuses(IndexError, "index 2", MATRIX, 0, tensor([0, 2]), MATRIX),
+            refuses(ValueError, "(1, 3)", MATRIX, 0, tensor([0]), MATRIX),
+        ],
     ),
     Op("scatter", scatter, PLACING),
     Op("scatter_add", scatter_add, PLACING),

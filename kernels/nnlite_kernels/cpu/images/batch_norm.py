@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnlite_kernels import Array, Result, settings
-from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.images.geometry import (
     channels_first,
     channels_last,
@@ -211,7 +210,7 @@ def _vector(values: Array | None) -> Array | None:
 
 
 def _accepts(x: Array) -> bool:
-    return x.dtype == FLOAT32 and x.size >= (1 if settings.forced else small.SIZE)
+    return x.dtype == FLOAT32 and x.size >= (1 if settings.forced else settings.SMALL)
 
 
 def batch_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float) -> Result | None:

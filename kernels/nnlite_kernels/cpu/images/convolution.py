@@ -10,7 +10,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnlite_kernels import Array, Result, settings
-from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.census import all_finite, census
 from nnlite_kernels.cpu.images import choice, direct, phases, subpixel
 from nnlite_kernels.cpu.images.geometry import (
@@ -83,7 +82,10 @@ def conv_transpose2d(
 
 
 def worth_a_kernel(x: Array, weight: Array) -> bool:
-    large = max(x.size, weight.size // 2) >= small.SIZE or x.size * weight.size >= small.SIZE << 7
+    large = (
+        max(x.size, weight.size // 2) >= settings.SMALL
+        or x.size * weight.size >= settings.SMALL << 7
+    )
     return x.dtype == FLOAT32 and x.size > 0 and (large or settings.forced)
 
 

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnlite_kernels import Array, Result, settings
-from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.images.geometry import fill_zeros
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, in_c_order
 from nnlite_kernels.cpu.linear import column_sums
@@ -127,7 +126,7 @@ def _layer_norm_gradient(
 
 
 def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float) -> Result | None:
-    if x.dtype != FLOAT32 or x.size < (1 if settings.forced else small.SIZE):
+    if x.dtype != FLOAT32 or x.size < (1 if settings.forced else settings.SMALL):
         return None
     shape, size, n_tasks = x.shape, x.shape[-1], count_tasks(x.size, GRAIN)
     rows = in_c_order(x).reshape(-1, size)

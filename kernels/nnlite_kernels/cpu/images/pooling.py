@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from nnlite_kernels import Array, Result, settings
-from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.images.geometry import (
     Images,
     Padding,
@@ -166,7 +165,7 @@ def _pool(
     dilation: Pair,
     scale: float,
 ) -> Result | None:
-    if x.dtype != FLOAT32 or x.size < (1 if settings.forced else small.SIZE):
+    if x.dtype != FLOAT32 or x.size < (1 if settings.forced else settings.SMALL):
         return None
     x = channels_last(x)
     window, size = slide_over(x.shape, taps, stride, padding, dilation)

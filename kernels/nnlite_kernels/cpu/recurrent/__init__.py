@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from nnlite_kernels import Array, Op, Result, settings
-from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, in_c_order
 from nnlite_kernels.cpu.linear import column_sums
 from nnlite_kernels.cpu.products import PRODUCT_GRAIN, product
@@ -46,7 +45,7 @@ def _layer(name: str, reverse: bool, x: Array, *inputs: Array | None) -> Result 
     depth, hidden = w_hh.shape
     if x.dtype != FLOAT32 or not (x.size and hidden):
         return None
-    if max(steps * batch * depth, w_hh.size // 2) < small.SIZE and not settings.forced:
+    if max(steps * batch * depth, w_hh.size // 2) < settings.SMALL and not settings.forced:
         return None
 
     real = None if lengths is None else (np.arange(steps)[:, None] < lengths)[:, :, None]

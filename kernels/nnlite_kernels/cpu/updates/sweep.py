@@ -9,7 +9,6 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from nnlite_kernels import Array, Update, settings
-from nnlite_kernels.cpu import small
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, gapless, laid_like
 from nnlite_kernels.cpu.overlap import overlap
 from nnlite_kernels.cpu.runtime import (
@@ -119,7 +118,7 @@ def sweep(
         total, count = 0, len(params)
         for param in params:
             total += param.size
-        if param.dtype != FLOAT32 or (total < 2 * small.SIZE and not settings.forced):
+        if param.dtype != FLOAT32 or (total < 2 * settings.SMALL and not settings.forced):
             return False
         if overlap(params):
             return False

@@ -1,0 +1,75 @@
+"""An op is data: a name, a value, and a derivative for each input.
+
+    MUL = Op("mul", lambda a, b: a * b, lambda g, b: g * b, lambda g, a: g * a)
+
+The value computes on arrays: inputs go by position, and options by keyword. A derivative turns g,
+the gradient of the result, into the gradient of one input. Its other parameters say, by name, what
+it needs from the forward pass: inputs, options, the `result`, or the `input_shape`. Nothing else
+is saved.
+
+Derivatives are written with operators and other ops. So they compute when given arrays, and are
+recorded when given tensors, which is all that a second derivative takes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
+
+from nnlite.core.numerics import without_warnings
+
+Formula: TypeAlias = Callable[..., Any]
+Options: TypeAlias = dict[str, Any]
+#: What ops have in common, so that a tool can treat all those of one kind by one rule.
+Kind: TypeAlias = Literal[
+    "elementwise", "reduction", "along_dim", "product", "view", "copy", "random", "fused", "effect"
+]
+
+
+class Op:
+    def __init__(
+        self, name: str, value: Formula, *derivatives: Formula | None, kind: Kind = "elementwise"
+    ) -> None:
+        self.name, self.value, self.derivatives, self.kind = name, value, derivatives, kind
+        self.is_differentiable = bool(derivatives)
+        #: The names of the inputs, and then of the result.
+        self.operands = (*_parameters(value), "result")
+        #: For each input, the names that its derivative asks for after g.
+        self.reads = [_parameters(d)[1:] if d else () for d in derivatives]
+        self.saves_result = any("result" in names for names in self.reads)
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        """The value. If an input is more than an array, such as a tensor, that input decides."""
+        for x in inputs:
+            if hasattr(x, "__apply__"):
+                return x.__apply__(self, *inputs, **options)
+        return self.value(*inputs, **options)
+
+    def forward(self, arrays: Sequence[Any], needs: Sequence[Any], options: Options) -> Any:
+        """The value, and a shortcut to the gradients if computing it has left one."""
+        return without_warnings().run(self.value, *arrays, **options), None
+
+    def save(self, needs: Sequence[Any], operands: Sequence[Any]) -> dict[Any, Any]:
+        """The operands that the needed derivatives will read."""
+        saved = {}
+        for need, names in zip(needs, self.reads, strict=True):
+            for name in names if need else ():
+                if name in self.operands:
+                    saved[name] = operands[self.operands.index(name)]
+        return saved
+
+    def backward(self, needs: Sequence[bool], grads: Sequence[Any], known: dict[Any, Any]) -> Any:
+        """The gradient of each input that needs one. `known` has the saves and the options."""
+        found = []
+        for need, derivative, names in zip(needs, self.derivatives, self.reads, strict=True):
+            if need and derivative:
+                found.append(derivative(grads[0], *[known[name] for name in names]))
+            else:
+                found.append(None)
+        return found
+
+    def __repr__(self) -> str:
+        return f"Op({self.name!r})"
+
+
+def _parameters(formula: Formula) -> tuple[str, ...]:
+    code = formula.__code__
+    return code.co_varnames[: code.co_argcount]

@@ -1,0 +1,299 @@
+"""Which ops are methods. A method is the function itself: `x.sum(0)` is `nnlite.sum(x, 0)`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from nnlite.ops import (
+    activations,
+    arithmetic,
+    comparisons,
+    counting,
+    creation,
+    dense,
+    elementwise,
+    in_place,
+    indexing,
+    joining,
+    products,
+    ranking,
+    reductions,
+    sampling,
+    shapes,
+)
+from nnlite.ops.operands import Operand
+
+if TYPE_CHECKING:
+    from nnlite.core.tensor import Tensor
+
+
+def _reflected(op: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda self, other: op(other, self)
+
+
+class Methods:
+    __add__ = arithmetic.add
+    __radd__ = _reflected(arithmetic.add)
+    __iadd__ = in_place.edit(arithmetic.add)
+    __sub__ = arithmetic.sub
+    __rsub__ = _reflected(arithmetic.sub)
+    __isub__ = in_place.edit(arithmetic.sub)
+    __mul__ = arithmetic.mul
+    __rmul__ = _reflected(arithmetic.mul)
+    __imul__ = in_place.edit(arithmetic.mul)
+    __truediv__ = arithmetic.div
+    __rtruediv__ = _reflected(arithmetic.div)
+    __itruediv__ = in_place.edit(arithmetic.div)
+    __floordiv__ = arithmetic.floor_divide
+    __rfloordiv__ = _reflected(arithmetic.floor_divide)
+    __ifloordiv__ = in_place.edit(arithmetic.floor_divide)
+    __mod__ = arithmetic.remainder
+    __rmod__ = _reflected(arithmetic.remainder)
+    __imod__ = in_place.edit(arithmetic.remainder)
+    __pow__ = arithmetic.pow
+    __rpow__ = _reflected(arithmetic.pow)
+    __ipow__ = in_place.edit(arithmetic.pow)
+    __matmul__ = products.matmul
+    __rmatmul__ = _reflected(products.matmul)
+    __and__ = comparisons.bitwise_and
+    __rand__ = _reflected(comparisons.bitwise_and)
+    __iand__ = in_place.edit(comparisons.bitwise_and)
+    __or__ = comparisons.bitwise_or
+    __ror__ = _reflected(comparisons.bitwise_or)
+    __ior__ = in_place.edit(comparisons.bitwise_or)
+    __xor__ = comparisons.bitwise_xor
+    __rxor__ = _reflected(comparisons.bitwise_xor)
+    __ixor__ = in_place.edit(comparisons.bitwise_xor)
+    __lt__ = comparisons.lt
+    __le__ = comparisons.le
+    __gt__ = comparisons.gt
+    __ge__ = comparisons.ge
+    __neg__ = arithmetic.neg
+    __abs__ = elementwise.abs
+    __invert__ = comparisons.bitwise_not
+    __getitem__ = indexing.getitem
+    __setitem__ = in_place.setitem
+
+    add = arithmetic.add
+    sub = arithmetic.sub
+    mul = arithmetic.mul
+    div = arithmetic.div
+    neg = arithmetic.neg
+    pow = arithmetic.pow
+    floor_divide = arithmetic.floor_divide
+    remainder = arithmetic.remainder
+    maximum = arithmetic.maximum
+    minimum = arithmetic.minimum
+    clamp = arithmetic.clamp
+    clamp_min = arithmetic.clamp_min
+    clamp_max = arithmetic.clamp_max
+    lerp = arithmetic.lerp
+    addcmul = arithmetic.addcmul
+    addcdiv = arithmetic.addcdiv
+    masked_fill = arithmetic.masked_fill
+
+    abs = elementwise.abs
+    sign = elementwise.sign
+    exp = elementwise.exp
+    expm1 = elementwise.expm1
+    log = elementwise.log
+    log1p = elementwise.log1p
+    log2 = elementwise.log2
+    log10 = elementwise.log10
+    sqrt = elementwise.sqrt
+    rsqrt = elementwise.rsqrt
+    reciprocal = elementwise.reciprocal
+    square = elementwise.square
+    sin = elementwise.sin
+    cos = elementwise.cos
+    tan = elementwise.tan
+    atan = elementwise.atan
+    sinh = elementwise.sinh
+    cosh = elementwise.cosh
+    erf = elementwise.erf
+    erfc = elementwise.erfc
+    floor = elementwise.floor
+    ceil = elementwise.ceil
+    round = elementwise.round
+    nan_to_num = elementwise.nan_to_num
+
+    relu = dense.relu
+    tanh = elementwise.tanh
+    sigmoid = elementwise.sigmoid
+    softmax = activations.softmax
+    log_softmax = activations.log_softmax
+
+    eq = comparisons.eq
+    ne = comparisons.ne
+    lt = comparisons.lt
+    le = comparisons.le
+    gt = comparisons.gt
+    ge = comparisons.ge
+    logical_and = comparisons.logical_and
+    logical_or = comparisons.logical_or
+    logical_xor = comparisons.logical_xor
+    logical_not = comparisons.logical_not
+    bitwise_and = comparisons.bitwise_and
+    bitwise_or = comparisons.bitwise_or
+    bitwise_xor = comparisons.bitwise_xor
+    bitwise_not = comparisons.bitwise_not
+    isnan = comparisons.isnan
+    isinf = comparisons.isinf
+    isfinite = comparisons.isfinite
+    isclose = comparisons.isclose
+    allclose = comparisons.allclose
+    equal = comparisons.equal
+
+    sum = reductions.sum
+    mean = reductions.mean
+    prod = reductions.prod
+    cumsum = reductions.cumsum
+    var = reductions.var
+    std = reductions.std
+    norm = reductions.norm
+    logsumexp = reductions.logsumexp
+    all = reductions.all
+    any = reductions.any
+
+    max = ranking.max
+    min = ranking.min
+    amax = ranking.amax
+    amin = ranking.amin
+    argmax = ranking.argmax
+    argmin = ranking.argmin
+    sort = ranking.sort
+    argsort = ranking.argsort
+    topk = ranking.topk
+    median = ranking.median
+
+    nonzero = counting.nonzero
+    bincount = counting.bincount
+    unique = counting.unique
+
+    clone = shapes.clone
+    contiguous = shapes.contiguous
+    reshape = shapes.reshape
+    flatten = shapes.flatten
+    unflatten = shapes.unflatten
+    squeeze = shapes.squeeze
+    unsqueeze = shapes.unsqueeze
+    permute = shapes.permute
+    transpose = shapes.transpose
+    t = shapes.t
+    movedim = shapes.movedim
+    expand = shapes.expand
+    repeat = shapes.repeat
+    flip = shapes.flip
+    tril = shapes.tril
+    triu = shapes.triu
+
+    split = joining.split
+    chunk = joining.chunk
+    unbind = joining.unbind
+
+    narrow = indexing.narrow
+    masked_select = indexing.masked_select
+    gather = indexing.gather
+    scatter = indexing.scatter
+    scatter_add = indexing.scatter_add
+    index_add = indexing.index_add
+    index_select = indexing.index_select
+    roll = indexing.roll
+    repeat_interleave = indexing.repeat_interleave
+    diag = indexing.diag
+    diagonal = indexing.diagonal
+
+    matmul = products.matmul
+    mm = products.mm
+    bmm = products.bmm
+    dot = products.dot
+    outer = products.outer
+
+    new_zeros = creation.new_zeros
+    new_empty = creation.new_zeros
+    new_ones = creation.new_ones
+    new_full = creation.new_full
+    new_tensor = creation.new_tensor
+
+    multinomial = sampling.multinomial
+    bernoulli = sampling.bernoulli
+
+    clip = arithmetic.clamp
+    view = shapes.view
+
+    # Edits in place.
+
+    copy_ = in_place.copy_
+    fill_ = in_place.fill_
+    zero_ = in_place.zero_
+    uniform_ = sampling.uniform_
+    normal_ = sampling.normal_
+    bernoulli_ = sampling.bernoulli_
+    add_ = in_place.edit(arithmetic.add)
+    sub_ = in_place.edit(arithmetic.sub)
+    mul_ = in_place.edit(arithmetic.mul)
+    div_ = in_place.edit(arithmetic.div)
+    neg_ = in_place.edit(arithmetic.neg)
+    pow_ = in_place.edit(arithmetic.pow)
+    clamp_ = in_place.edit(arithmetic.clamp)
+    clamp_min_ = in_place.edit(arithmetic.clamp_min)
+    clamp_max_ = in_place.edit(arithmetic.clamp_max)
+    lerp_ = in_place.edit(arithmetic.lerp)
+    addcmul_ = in_place.edit(arithmetic.addcmul)
+    addcdiv_ = in_place.edit(arithmetic.addcdiv)
+    masked_fill_ = in_place.edit(arithmetic.masked_fill)
+    abs_ = in_place.edit(elementwise.abs)
+    sqrt_ = in_place.edit(elementwise.sqrt)
+    exp_ = in_place.edit(elementwise.exp)
+    log_ = in_place.edit(elementwise.log)
+    relu_ = in_place.edit(dense.relu)
+    tanh_ = in_place.edit(elementwise.tanh)
+    sigmoid_ = in_place.edit(elementwise.sigmoid)
+    tril_ = in_place.edit(shapes.tril)
+    triu_ = in_place.edit(shapes.triu)
+    scatter_ = in_place.edit(indexing.scatter)
+    scatter_add_ = in_place.edit(indexing.scatter_add)
+    floor_divide_ = in_place.edit(arithmetic.floor_divide)
+    remainder_ = in_place.edit(arithmetic.remainder)
+    sign_ = in_place.edit(elementwise.sign)
+    expm1_ = in_place.edit(elementwise.expm1)
+    log1p_ = in_place.edit(elementwise.log1p)
+    log2_ = in_place.edit(elementwise.log2)
+    log10_ = in_place.edit(elementwise.log10)
+    rsqrt_ = in_place.edit(elementwise.rsqrt)
+    reciprocal_ = in_place.edit(elementwise.reciprocal)
+    square_ = in_place.edit(elementwise.square)
+    sin_ = in_place.edit(elementwise.sin)
+    cos_ = in_place.edit(elementwise.cos)
+    tan_ = in_place.edit(elementwise.tan)
+    atan_ = in_place.edit(elementwise.atan)
+    sinh_ = in_place.edit(elementwise.sinh)
+    cosh_ = in_place.edit(elementwise.cosh)
+    erf_ = in_place.edit(elementwise.erf)
+    erfc_ = in_place.edit(elementwise.erfc)
+    floor_ = in_place.edit(elementwise.floor)
+    ceil_ = in_place.edit(elementwise.ceil)
+    round_ = in_place.edit(elementwise.round)
+    nan_to_num_ = in_place.edit(elementwise.nan_to_num)
+    eq_ = in_place.edit(comparisons.eq)
+    ne_ = in_place.edit(comparisons.ne)
+    lt_ = in_place.edit(comparisons.lt)
+    le_ = in_place.edit(comparisons.le)
+    gt_ = in_place.edit(comparisons.gt)
+    ge_ = in_place.edit(comparisons.ge)
+    logical_and_ = in_place.edit(comparisons.logical_and)
+    logical_or_ = in_place.edit(comparisons.logical_or)
+    logical_xor_ = in_place.edit(comparisons.logical_xor)
+    logical_not_ = in_place.edit(comparisons.logical_not)
+    bitwise_and_ = in_place.edit(comparisons.bitwise_and)
+    bitwise_or_ = in_place.edit(comparisons.bitwise_or)
+    bitwise_xor_ = in_place.edit(comparisons.bitwise_xor)
+    bitwise_not_ = in_place.edit(comparisons.bitwise_not)
+    cumsum_ = in_place.edit(reductions.cumsum)
+    index_add_ = in_place.edit(indexing.index_add)
+    clip_ = clamp_
+    t_ = in_place.reshaping(shapes.t)
+    transpose_ = in_place.reshaping(shapes.transpose)
+    squeeze_ = in_place.reshaping(shapes.squeeze)
+    unsqueeze_ = in_place.reshaping(shapes.unsqueeze)
