@@ -6,8 +6,8 @@ from typing import NamedTuple
 from nnlite.core.device import Array
 from nnlite.core.grad_mode import no_grad
 from nnlite.core.tensor import Tensor
+from nnlite.core.tensor_base import wrap
 from nnlite.nn.module import Module
-from nnlite.ops.recording import wrap
 from nnlite.train.finite import NonFiniteError, is_finite
 
 #: A buffer with more elements is copied and checked only when it is known to have changed.
