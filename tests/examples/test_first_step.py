@@ -39,5 +39,5 @@ def test_resnet18(pictures):
         return F.cross_entropy(model(batch[0]), batch[1])
 
     images = pictures[0][:12].reshape(4, 3, 28, 28).repeat(2, 2).repeat(2, 3)
-    model = resnet18.ResNet18(10)
+    model = resnet18.models.resnet18(num_classes=10)
     assert_first_step_matches_float64(model, (images, pictures[1][:4]), loss, NEAR_TIES)
