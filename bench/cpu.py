@@ -15,14 +15,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from engines import ENGINES, PEERS, PYTORCH, Step, Weights, make_step
+from engines import EAGER, ENGINES, PEERS, PYTORCH, make_step
 from rounds import Worker, alternate, peak_memory, ratio
-from workloads import WORKLOADS, Workload, make_batches
+from workloads import EVERY_WORKLOAD, PROGRAMS, Step, Weights, Workload, make_batches
 
 #: Engines and workloads that do not go together, and why.
 LEFT_OUT = {
-    ("jax", "resnet18"): "no JAX version of this model",
-    ("jax", "resnet18-infer"): "no JAX version of this model",
+    **{
+        ("jax", name): "no JAX version of this model"
+        for name in ("resnet18", "resnet18-infer", *PROGRAMS)
+    },
+    ("torch-compile", "pinn"): "torch.compile does not take second derivatives",
     ("torch-compile", "lstm"): "torch.compile does not trace nn.LSTM",
 }
 
@@ -68,7 +71,7 @@ def multiply_adds(workload: Workload, x: np.ndarray) -> int:
 
 def measure(name: str, engines: list[str], options: argparse.Namespace) -> dict[str, Any]:
     """One workload on each engine, from the same weights and batches."""
-    workload = WORKLOADS[name]
+    workload = EVERY_WORKLOAD[name]
     weights, batches = initial_weights(workload), make_batches(workload, options.mnist)
     results: dict[str, dict[str, Any]] = {}
     with contextlib.ExitStack() as stack:
@@ -107,6 +110,7 @@ def measure(name: str, engines: list[str], options: argparse.Namespace) -> dict[
         "engines": results,
         "against_fastest": against(PEERS),
         "against_pytorch": against(PYTORCH),
+        "against_eager": against(EAGER),
         "multiply_adds": multiply_adds(workload, batches[0][0]),
     }
 
@@ -118,7 +122,9 @@ def report(name: str, result: dict[str, Any]) -> None:
             f"  {engine:14}{each['step_ms']:10.3f} ms a step{each['peak_memory_mb']:7.0f} MB"
             f"{each['start_up_s']:7.1f} s to start"
         )
-    comparisons = filter(None, [result["against_fastest"], result["against_pytorch"]])
+    comparisons = filter(
+        None, [result[f"against_{who}"] for who in ("fastest", "pytorch", "eager")]
+    )
     for peer, each in {each["peer"]: each for each in comparisons}.items():
         print(f"  {peer} / nnlite = {each['median']:.2f} ({each['low']:.2f} to {each['high']:.2f})")
     sys.stdout.flush()
@@ -132,7 +138,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("workloads", nargs="*", help=" ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", help=" ".join(EVERY_WORKLOAD))
     parser.add_argument(
         "--engines",
         nargs="*",
@@ -146,8 +152,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.1, help="for one engine in one round")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"))
     options = parser.parse_args()
-    if unknown := set(options.workloads) - set(WORKLOADS):
-        parser.error(f"got the workloads {sorted(unknown)}, expected some of {list(WORKLOADS)}")
+    if unknown := set(options.workloads) - set(EVERY_WORKLOAD):
+        parser.error(f"got the workloads {sorted(unknown)}, expected some of {[*EVERY_WORKLOAD]}")
 
     engines = []
     for engine in dict.fromkeys(["nnlite", *options.engines]):
@@ -160,7 +166,7 @@ def main() -> None:
     print(", ".join(f"{key} {value}" for key, value in facts.items()))
 
     results = {}
-    for name in options.workloads or WORKLOADS:
+    for name in options.workloads or EVERY_WORKLOAD:
         results[name] = measure(name, [e for e in engines if (e, name) not in LEFT_OUT], options)
         # The best of several tries, because a shared machine is not always at its peak.
         peak = max(peak, machine.peak_multiply_adds(options.threads))

@@ -4,14 +4,10 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from workloads import WORKLOADS, Batches
+from workloads import EVERY_WORKLOAD, Batches, Step, Weights
 
-#: Takes the next batch, and returns its loss. With `dropout=False`, all engines should agree.
-Step = Callable[..., Any]
-Weights = dict[str, np.ndarray]
-
-PYTORCH = ("torch-eager", "torch-tuned", "torch-compile")
+EAGER = ("torch-eager", "torch-tuned")
+PYTORCH = (*EAGER, "torch-compile")
 PEERS = (*PYTORCH, "jax")
 ENGINES = ("nnlite", "nnlite-plain", *PEERS)
 
@@ -28,7 +24,7 @@ def make_step(engine: str, name: str, weights: Weights, batches: Batches, thread
 
         settings.enabled = False
 
-    workload = WORKLOADS[name]
+    workload = EVERY_WORKLOAD[name]
     model, loss_function = workload.build(lib.nn), workload.loss(lib.nn)
     model.load_state_dict({key: lib.from_numpy(value) for key, value in weights.items()})
     tensors = [(lib.from_numpy(x), lib.from_numpy(y)) for x, y in batches]
@@ -41,7 +37,7 @@ def make_step(engine: str, name: str, weights: Weights, batches: Batches, thread
             tensors = [(x.to(memory_format=lib.channels_last), y) for x, y in tensors]
     optimizer = workload.make_optimizer(lib.optim, model.parameters(), **options)
     model.train(workload.optimizer is not None)
-    dropouts = [layer for layer in model.modules() if isinstance(layer, lib.nn.Dropout)]
+    dropouts = [layer for layer in model.modules() if type(layer).__name__ in ("Dropout", "Noise")]
     feed = itertools.cycle(tensors)
 
     def plain_forward(x: Any, y: Any) -> Any:

@@ -7,8 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from engines import Step, Weights
-from workloads import ADAM_RATE, SGD_OPTIONS, WORKLOADS, Batches
+from workloads import ADAM_RATE, SGD_OPTIONS, WORKLOADS, Batches, Step, Weights
 
 
 def _dropout(h: Any, key: Any) -> Any:

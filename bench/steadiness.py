@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from cpu import initial_weights
-from engines import Step, make_step
+from engines import make_step
 from rounds import Worker, alternate, median_seconds, ratio
-from workloads import WORKLOADS, make_batches, read_digits
+from workloads import WORKLOADS, Step, make_batches, read_digits
 
 import nnlite
 

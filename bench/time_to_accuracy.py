@@ -15,9 +15,8 @@ from typing import Any
 
 import numpy as np
 from cpu import initial_weights
-from engines import Weights
 from rounds import Worker
-from workloads import WORKLOADS, cnn, read_digits
+from workloads import WORKLOADS, Weights, cnn, read_digits
 
 BATCH, TURN, RATE = 64, 312, 1e-3
 

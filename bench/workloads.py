@@ -1,5 +1,6 @@
 """The models that are timed. Each is written once, against `nnlite.nn` or `torch.nn`."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,8 +8,13 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import programs
 
 Batches = list[tuple[np.ndarray, np.ndarray]]
+Weights = dict[str, np.ndarray]
+#: Takes the next batch, and returns its loss. With `dropout=False`, all engines should agree.
+Step = Callable[..., Any]
+WORDS = 943
 
 
 @dataclass(frozen=True)
@@ -16,15 +22,22 @@ class Workload:
     build: Callable[[ModuleType], Any]
     #: The shape of a batch of inputs.
     shape: tuple[int, ...]
-    #: The number of classes, for cross-entropy, or the shape of one target, for MSE.
-    target: int | tuple[int, ...]
+    #: The number of classes, for cross-entropy, or the shape of one target, for MSE. With None, the
+    #: model returns its own loss.
+    target: int | tuple[int, ...] | None
     #: "adam", "sgd", or None for inference.
     optimizer: str | None = "adam"
     #: "digits", "tokens" or "noise".
     inputs: str = "noise"
     dropout: bool = False
+    #: How many different tokens there are.
+    words: int = WORDS
+    #: The shape of one sample's classes, if it has one for each pixel.
+    pixels: tuple[int, ...] = ()
 
     def loss(self, nn: ModuleType) -> Any:
+        if self.target is None:
+            return lambda output, _: output
         return nn.CrossEntropyLoss() if isinstance(self.target, int) else nn.MSELoss()
 
     def make_optimizer(self, optim: ModuleType, params: Any, **options: Any) -> Any:
@@ -35,7 +48,6 @@ class Workload:
 
 ADAM_RATE = 1e-4
 SGD_OPTIONS = {"lr": 1e-7, "momentum": 0.9995}
-WORDS = 943
 
 
 def dense(*sizes: int, dropout: bool = False) -> Callable[[ModuleType], Any]:
@@ -115,6 +127,27 @@ WORKLOADS = {
     "resnet18": Workload(resnet18, (8, 3, 224, 224), 1000),
     "resnet18-infer": Workload(resnet18, (1, 3, 224, 224), 1000, optimizer=None),
 }
+#: Ordinary models, which are held against PyTorch's eager modes.
+PROGRAMS = {
+    "gpt": Workload(programs.gpt, (8, 128), 1000, inputs="tokens", words=1000),
+    "gpt_by_hand": Workload(
+        functools.partial(programs.gpt, width=128, by_hand=True),
+        (16, 128),
+        1000,
+        inputs="tokens",
+        words=1000,
+    ),
+    "llama": Workload(programs.llama, (4, 256), 4096, inputs="tokens", words=4096),
+    "decode": Workload(programs.decode, (1, 1), 16_000, None, "tokens", words=16_000),
+    "unet": Workload(programs.unet, (8, 3, 64, 64), 8, pixels=(64, 64)),
+    "mobile": Workload(programs.mobile, (16, 3, 64, 64), 10),
+    "vae": Workload(programs.vae, (128, 784), None, inputs="digits"),
+    "pinn": Workload(programs.pinn, (2000, 2), (1,)),
+    "cell_loop": Workload(programs.cell_loop, (32, 50, 32), 10),
+    "gnn": Workload(programs.gnn, (10_000, 64), 10),
+    "big_batch": Workload(programs.big_batch, (4096, 1024), 10),
+}
+EVERY_WORKLOAD = WORKLOADS | PROGRAMS
 
 
 def read_digits(folder: str | None, part: str = "train") -> tuple[np.ndarray, np.ndarray]:
@@ -143,11 +176,11 @@ def make_batches(workload: Workload, digits: str | None = None, scale: int = 1) 
         rows = np.resize(random.permutation(len(images)), (count, size))
         return list(zip(images[rows].reshape(shape), labels[rows], strict=True))
     if workload.inputs == "tokens":
-        x, size = random.integers(0, WORDS, shape), size * sample[0]
+        x, size = random.integers(0, workload.words, shape), size * sample[0]
     else:
         x = random.standard_normal(shape, np.float32)
     if isinstance(workload.target, int):
-        y = random.integers(0, workload.target, (count, size))
+        y = random.integers(0, workload.target, (count, size, *workload.pixels))
     else:
-        y = random.standard_normal((count, size, *workload.target), np.float32)
+        y = random.standard_normal((count, size, *(workload.target or ())), np.float32)
     return list(zip(x, y, strict=True))
