@@ -20,9 +20,9 @@ class Loop:
     """One call of `fit`.
 
     Stopping changes nothing in the run, and all its state is in the trainer. So a loop that starts
-    from a checkpoint does exactly what the one that saved it would have done next. An
-    error is such a stop too: before the update it takes the step back, and after it, whatever the
-    step has yet to bring stays owed.
+    from a checkpoint does exactly what the one that saved it would have done next. An error is
+    such a stop too: before the update it takes the step back, and after it, whatever the step has
+    yet to bring stays owed.
     """
 
     def __init__(

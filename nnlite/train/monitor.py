@@ -71,11 +71,14 @@ class Monitor:
         if self._asked is not None and self._asked.startswith("val_") and not validating:
             raise ValueError(f"fit: got no validation data, which monitor={self._asked!r} needs")
 
-    def start(self, validating: bool) -> None:
-        """Choose the figure for one `fit`. One figure's best is no bar for another."""
+    def choose(self, validating: bool) -> bool:
+        """Take the figure for one `fit`, and say whether the checks so far were of another."""
         name = self._asked or ("val_loss" if validating else "loss")
-        if name != self.name:
-            self.name, self.checks, self.value = name, 0, math.nan
+        if name == self.name:
+            return False
+        checked = self.checks > 0
+        self.name, self.checks, self.value = name, 0, math.nan
+        return checked
 
     def check(self, figures: Mapping[str, float], step: int) -> None:
         self.checks, self.value = self.checks + 1, figures[self.name]

@@ -32,7 +32,7 @@ class Schedule:
                     f"expected {monitor.mode!r}, as for the monitored {monitor.name}"
                 )
             unit = "check"
-        self._scheduler = scheduler
+        self._scheduler, self._monitor = scheduler, monitor
         self._unit = unit or ("step" if isinstance(scheduler, OneCycleLR) else "epoch")
 
     def after_step(self, samples: int) -> None:
@@ -44,6 +44,11 @@ class Schedule:
     def after_epoch(self) -> None:
         if self._scheduler is not None and self._unit == "epoch":
             self._scheduler.step()
+
+    def after_new_figure(self) -> None:
+        """One figure's plateau says nothing of another's."""
+        if isinstance(self._scheduler, ReduceLROnPlateau):
+            self._scheduler.best, self._scheduler.num_bad_epochs = self._monitor.best, 0
 
     def after_check(self, value: float) -> None:
         if isinstance(self._scheduler, ReduceLROnPlateau):

@@ -152,7 +152,8 @@ class Trainer:
             with signals.deferred(self.stop), team._fitting(self, data):
                 self._running.move(params[0].device)
                 if self.progress.owed or not limits.reached(self.progress):
-                    self.monitor.start(validation is not None)
+                    if self.monitor.choose(validation is not None):
+                        self._schedule.after_new_figure()
                     inference.start_training(self.model)
                 loop = Loop(self, limits, validation, validate_every)
                 with enable_grad(), self._listening(loop):

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import shutil
 import struct
 import sys
 from pathlib import Path
@@ -167,7 +168,12 @@ def test_events_hold_each_step_once_after_a_crash(tmp_path):
     crash = On(step=lambda trainer: 1 / (trainer.progress.step - 7))
     with pytest.raises(ZeroDivisionError):
         named_run(tmp_path, callbacks=[train.TensorBoard(), crash])
+    early = shutil.copy(tmp_path / "last.safetensors", tmp_path / "early")
     named_run(tmp_path, callbacks=[train.TensorBoard()])
+    idle, data, _ = build(
+        tmp_path, metrics=dict.fromkeys(NAMES, train.Accuracy()), callbacks=[train.TensorBoard()]
+    )
+    idle.fit(data, steps=0, resume=early)
     events = shown_events(tmp_path)
     logged = [(int(x["step"]), np.float32(x["loss"])) for x in table(tmp_path / "steps.csv")]
     assert [(step, value.simple_value) for step, value in events["step/loss"]] == logged

@@ -235,6 +235,16 @@ def test_the_validated_best_outlasts_a_stretch_without_validation(tmp_path):
     assert weights(trainer) == contents(tmp_path)["best.safetensors"]["model"]
 
 
+def test_a_plateau_of_the_training_loss_is_no_bar_for_the_validation_loss():
+    plateau = {"scheduler": lambda o: lr_scheduler.ReduceLROnPlateau(o, patience=0)}
+    trainer, data, _ = build(**plateau, schedule_by=None)
+    trainer.fit(data, epochs=3)
+    rate = trainer.optimizer.param_groups[0]["lr"]
+    figures = trainer.fit(data, [(x, 1 - y) for x, y in data], epochs=4)
+    assert figures["val_loss"] > min(row["loss"] for row in trainer.progress.epochs)
+    assert trainer.optimizer.param_groups[0]["lr"] == rate
+
+
 def test_the_best_by_another_figure_is_set_aside(tmp_path):
     trainer, data, validation = build(tmp_path)
     trainer.fit(data, validation, epochs=2)

@@ -39,13 +39,19 @@ class TensorBoard(Callback):
         self._flushed_at = 0.0
 
     def on_start(self, trainer: Trainer) -> None:
-        self._begin(trainer, trainer.progress.step)
-
-    def _begin(self, trainer: Trainer, step: int) -> None:
         self.close()
+        self._folder_of(trainer)
+
+    def _folder_of(self, trainer: Trainer) -> PathLike:
         if (folder := self._folder or trainer.out) is None:
             raise ValueError("TensorBoard: got no folder, and the Trainer has no out folder")
-        os.makedirs(folder, exist_ok=True)
+        return folder
+
+    def _begin(self, trainer: Trainer, step: int) -> None:
+        """Not before there is a row, since a new file hides the steps after `step`."""
+        if self._writer is not None:
+            return
+        os.makedirs(folder := self._folder_of(trainer), exist_ok=True)
         # TensorBoard reads files in the order of their names.
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
         path = Path(folder, f"events.out.tfevents.{seconds}.{nanoseconds:09}").absolute()
@@ -62,17 +68,18 @@ class TensorBoard(Callback):
         self._write(step + 1, summary={"value": [value]})
 
     def on_log(self, trainer: Trainer, rows: list[Row]) -> None:
-        if self._writer is None:  # `Trainer.step` has no start.
-            self._begin(trainer, int(rows[0]["step"]) - 1)
+        self._begin(trainer, int(rows[0]["step"]) - 1)
         for row in rows:
             self._scalars("step", row, row)
         if time.monotonic() - self._flushed_at > 2:
             self.on_save(trainer)
 
     def on_validation(self, trainer: Trainer, row: Row) -> None:
+        self._begin(trainer, trainer.progress.step)
         self._scalars("validation", row, [name for name in row if name.startswith("val_")])
 
     def on_epoch(self, trainer: Trainer, row: Row) -> None:
+        self._begin(trainer, trainer.progress.step)
         self._scalars("epoch", row, [name for name in row if not name.startswith("val_")])
 
     def on_save(self, trainer: Trainer) -> None:
