@@ -120,17 +120,18 @@ def numbered_lines(text: IO[str], blank: str, first: int = 1) -> Iterator[Line]:
     """
     gaps, number = re.compile(f"(\n[{re.escape(blank)}\n]*\n)"), 1
     while block := text.read(BLOCK // 16) + text.readline():
-        if number + (count := block.count("\n")) < first:
-            number += count
-            continue
-        *_, block = block.split("\n", max(first - number, 0))
-        number = max(number, first)
+        if number < first:
+            *skipped, block = block.split("\n", first - number)
+            number += len(skipped)
+            if number < first:
+                continue
         *parts, rest = gaps.split(block)
         for filled, gap in zip(parts[::2], parts[1::2], strict=True):
             yield from enumerate([*filled.split("\n"), ""], number)
             number += filled.count("\n") + gap.count("\n")
-        yield from enumerate(rest.removesuffix("\n").split("\n") if rest else (), number)
-        number += rest.count("\n")
+        *lines, unended = rest.split("\n")
+        yield from enumerate([*lines, unended] if unended else lines, number)
+        number += len(lines)
 
 
 def _unicode_encoding(head: bytes) -> str:

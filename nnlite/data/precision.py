@@ -19,7 +19,8 @@ class Rounding:
         self._low = np.minimum(self._low, rows.min(0))
         self._high = np.maximum(self._high, rows.max(0))
         self._error = np.maximum(self._error, np.abs(rows - rows.astype(np.float32)).max(0))
-        self._whole &= (rows == np.rint(rows)).all(0)
+        whole = rows[:, self._whole]
+        self._whole[self._whole] = (whole == np.rint(whole)).all(0)
 
     @property
     def coarse(self) -> Array:
