@@ -119,7 +119,7 @@ def test_zeros_are_skipped_where_they_are_most():
     x, weight = textured("mostly zeros", (3, 70, 21, 20)), normal(WIDE, 70, 3, 3)
     with forcing(LARGEST_TILE):
         launched = compare_terms(F.conv2d, x, weight, normal(WIDE), slopes="mostly zeros")
-    assert {"_sparse_windows", "_sparse_gradient"} <= launched
+    assert {"_sparse_windows", "sparse_gradient"} <= launched
     assert not {"winograd", "winograd_gradient", "contraction"} & launched
 
 

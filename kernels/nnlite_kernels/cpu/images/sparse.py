@@ -5,20 +5,21 @@ leaves fewer multiplications than Winograd's, and each result is the sum of its 
 operand must be finite, as 0·∞ is NaN.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from nnlite_kernels import Array
 from nnlite_kernels.cpu.images.geometry import Images, Window, fill_zeros, padded, pixel
-from nnlite_kernels.cpu.layout import in_c_order
+from nnlite_kernels.cpu.layout import FLOAT32, in_c_order
 from nnlite_kernels.cpu.products import PRODUCT_GRAIN
 from nnlite_kernels.cpu.runtime import (
     CACHE_LINE,
     LANES,
     Floats,
+    Kernel,
     Longs,
-    Matrix,
     Vec,
     add_outer,
     ceil_div,
@@ -27,6 +28,7 @@ from nnlite_kernels.cpu.runtime import (
     helper,
     kernel,
     lane_bits,
+    lane_sum,
     load,
     load_tile,
     lowest_bit,
@@ -34,15 +36,17 @@ from nnlite_kernels.cpu.runtime import (
     round_up,
     routine,
     span,
+    splat,
     store_tile,
+    where,
     zeros,
 )
 
 INT64 = np.dtype(np.int64)
 #: Images with a smaller share of values that are not 0 are sparse, judged by this many pixels.
-DENSITY, SAMPLES = 0.2, 61
-#: Vectors in a register tile, and in a wide one.
-VECTORS, WIDE = 4, 12
+DENSITY, SAMPLES = 0.3, 61
+#: Vectors in a register tile of outputs, and the most in one of the filters' gradient.
+VECTORS, MOST_VECTORS = 4, 12
 WIDTH = VECTORS * LANES
 #: The most terms that one float32 sum runs over in registers, and the most sums of those in memory.
 RUN, PART = 256, 256
@@ -59,10 +63,21 @@ class _List(NamedTuple):
 
 def suits(x: Array, window: Window) -> bool:
     """Whether skipping the zeros of these images pays."""
-    pixels = x.reshape(-1, x.shape[3])
-    sample = pixels[np.arange(SAMPLES) * 2_654_435_761 % len(pixels)]
-    plain = window.down.dilation == window.across.dilation == 1
-    return plain and int(np.count_nonzero(sample)) < DENSITY * sample.size
+    if window.down.dilation * window.across.dilation > 1:
+        return False
+    share = np.empty(1, FLOAT32)
+    _sample.launch(1, x, share)
+    return float(share[0]) < DENSITY
+
+
+@kernel
+def _sample(task: int, n_tasks: int, x: Images, share: Floats) -> None:
+    seen = splat(0.0)
+    for n in range(SAMPLES):
+        values = x.data + n * 2_654_435_761 % (x.count * x.rows * x.cols) * x.channels
+        for c in range(0, x.channels, LANES):
+            seen += where(load(values, c, x.channels - c) != 0, 1.0, 0.0)
+    share[0] = lane_sum(seen) / (SAMPLES * x.channels)
 
 
 @kernel
@@ -171,58 +186,55 @@ def _list_channels(grad: Images, x: Images, start: int, stop: int, found: _List)
                 found.starts[k], bits = n + 1, bits & (bits - 1)
 
 
-@routine
-def _add_stretches(zero: Vec, found: _List, cells: Floats, sums: Matrix) -> None:
-    """Add to each row of `sums` its channel's values, times a tile's width of `cells` for each."""
-    for k in range(sums.rows):
-        total, out = zero, sums.data + k * sums.row_stride
-        for n in range(k * _ROOM, found.starts[k]):
-            total = add_outer(total, found.values + n, 0, cells + found.offsets[n])
-        store_tile(total + load_tile(zero, out, 0, 1, sums.cols), out, 0, 1, sums.cols)
+@functools.cache
+def _make_gradient(vectors: int) -> Kernel:
+    width = vectors * LANES
 
+    @routine
+    def add_stretches(found: _List, cells: Floats, channels: int, out: Floats, stride: int) -> None:
+        """Add to each channel's tile its values, times the stretch of `cells` that each meets."""
+        for k in range(channels):
+            total = new_tile(1, vectors)
+            for n in range(k * _ROOM, found.starts[k]):
+                total = add_outer(total, found.values + n, 0, cells + found.offsets[n])
+            store_tile(total + load_tile(total, out + k * stride, 0), out + k * stride, 0)
 
-@kernel
-def _sparse_gradient(
-    task: int, n_tasks: int, x: Images, grad: Images, lists: _List, sums: Images
-) -> None:
-    """`sums` is (parts, outputs, rows, columns × inputs), as a window's row is one stretch."""
-    room, size = task * grad.channels * _ROOM, sums.channels
-    starts = lists.starts + task * (grad.channels + CACHE_LINE)
-    found = _List(lists.values + room, lists.offsets + room, starts)
-    first_part, last_part = span(task, n_tasks, sums.count, 1)
-    for part in range(first_part, last_part):
-        fill_zeros(pixel(sums, part, 0, 0), sums.rows * sums.cols * size)
-        start, stop = span(part, sums.count, grad.count * grad.rows * grad.cols, 1)
-        for first in range(start, stop, RUN):
-            _list_channels(grad, x, first, min(first + RUN, stop), found)
-            for i in range(sums.cols):
-                j = 0
-                while j < size:
-                    cells = x.data + (i * x.row_stride + j)
-                    out = Matrix(
-                        pixel(sums, part, 0, i) + j, sums.rows, size - j, sums.cols * size, 1
-                    )
-                    if size - j >= WIDE * LANES:
-                        _add_stretches(new_tile(1, WIDE), found, cells, out)
-                        j += WIDE * LANES
-                    else:
-                        _add_stretches(new_tile(1, VECTORS), found, cells, out)
-                        j += WIDTH
+    @kernel
+    def sparse_gradient(
+        task: int, n_tasks: int, x: Images, grad: Images, lists: _List, sums: Images
+    ) -> None:
+        """`sums` is (parts, outputs, rows, columns × inputs), as a window's row is one stretch."""
+        room, size = task * grad.channels * _ROOM, sums.cols * sums.channels
+        starts = lists.starts + task * (grad.channels + CACHE_LINE)
+        found = _List(lists.values + room, lists.offsets + room, starts)
+        first_part, last_part = span(task, n_tasks, sums.count, 1)
+        for part in range(first_part, last_part):
+            fill_zeros(pixel(sums, part, 0, 0), sums.rows * size)
+            start, stop = span(part, sums.count, grad.count * grad.rows * grad.cols, 1)
+            for first in range(start, stop, RUN):
+                _list_channels(grad, x, first, min(first + RUN, stop), found)
+                for i in range(sums.cols):
+                    for j in range(0, sums.channels, width):
+                        cells, out = x.data + (i * x.row_stride + j), pixel(sums, part, 0, i) + j
+                        add_stretches(found, cells, sums.rows, out, size)
+
+    return sparse_gradient
 
 
 def filter_gradient(x: Array, grad: Array, window: Window, groups: int) -> Array:
     """Partial sums of the filters' gradient, along a new first axis."""
     (count, rows, cols, outputs), (down, across), inputs = grad.shape, window, x.shape[3]
-    reach = across.extent(cols) + ceil_div(WIDTH, inputs)  # a last tile reads past its window
-    x, top, left = padded(
-        x, (down.first, down.first + down.extent(rows)), (across.first, across.first + reach)
-    )
+    stretch = across.taps * inputs
+    tiles = ceil_div(stretch, MOST_VECTORS * LANES)
+    vectors = round_up(ceil_div(stretch, tiles * LANES), 2)
+    room = round_up(stretch, vectors * LANES)  # a last tile may read past its window
+    reach = down.first + down.extent(rows), across.first + cols - 1 + ceil_div(room, inputs)
+    x, top, left = padded(x, (down.first, reach[0]), (across.first, reach[1]))
     n_tasks = count_tasks(grad.size * inputs, PRODUCT_GRAIN)
     parts = round_up(ceil_div(count * rows * cols, RUN * PART), n_tasks)
-    sums, room = empty((parts, outputs, down.taps, across.taps * inputs)), (n_tasks, outputs, _ROOM)
-    lists = empty(room), empty(room, INT64), empty((n_tasks, outputs + CACHE_LINE), INT64)
+    sums, runs = empty((parts, outputs, down.taps, room)), (n_tasks, outputs, _ROOM)
+    lists = empty(runs), empty(runs, INT64), empty((n_tasks, outputs + CACHE_LINE), INT64)
     corners = x[:, top + down.first :, left + across.first :]
-    _sparse_gradient.launch(n_tasks, corners, grad, lists, sums)
-    return sums.reshape(parts, 1, outputs, down.taps, across.taps, inputs).transpose(
-        0, 1, 3, 4, 5, 2
-    )
+    _make_gradient(vectors).launch(n_tasks, corners, grad, lists, sums)
+    sums = sums[..., :stretch].reshape(parts, 1, outputs, down.taps, across.taps, inputs)
+    return sums.transpose(0, 1, 3, 4, 5, 2)

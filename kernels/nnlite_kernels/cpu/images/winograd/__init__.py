@@ -5,6 +5,7 @@ each point is a plain matrix product over the channels. That mixes a tile's valu
 is then checked against its own terms (`rounding`), and summed directly if they are too small.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from nnlite_kernels.cpu.images.geometry import Window, by_group, with_fastest
 from nnlite_kernels.cpu.images.winograd import forward, gradient
 from nnlite_kernels.cpu.images.winograd.check_gradient import check_gradient
 from nnlite_kernels.cpu.images.winograd.check_outputs import check_outputs
-from nnlite_kernels.cpu.images.winograd.rounding import GAIN, ZEROS, profile
+from nnlite_kernels.cpu.images.winograd.profiles import GAIN, ZEROS, profile
 from nnlite_kernels.cpu.images.winograd.transforms import Axis
 
 
@@ -38,8 +39,7 @@ class Winograd(NamedTuple):
     ) -> bool:
         groups, banks = len(filters), filters.transpose(0, 3, 1, 2, 4)
         notes = [profile(bank, filters=True) for bank in banks]
-        zeros, gain = sum(n[ZEROS].sum() for n in notes), sum(float(n[GAIN].max()) for n in notes)
-        if is_mask(zeros, filters.size) or not np.isfinite(gain):
+        if not all(map(_suits, notes, banks)):
             return False
         if groups == 1 and sparse.suits(x, window):
             sparse.correlate(x, filters, bias, window, out)
@@ -62,6 +62,12 @@ class Winograd(NamedTuple):
                 return direct.filter_gradient(x, grad, window, groups)
         sums = found[0][None] if groups == 1 else np.stack(found)
         return sums.transpose(0, 2, 3, 1, 4)[None]
+
+
+def _suits(notes: Array, bank: Array) -> bool:
+    """Whether the filters with this profile are finite, and have no mask."""
+    gain, zeros = notes[GAIN : ZEROS + 1].sum(1).tolist()
+    return math.isfinite(gain) and not is_mask(zeros, bank.size)
 
 
 def is_mask(zeros: int, weights: int) -> bool:

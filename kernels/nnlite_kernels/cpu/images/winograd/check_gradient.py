@@ -3,31 +3,35 @@
 The terms are an input channel's values under a tap, `a`, times an output channel's gradient, `b`.
 """
 
+import functools
 import itertools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from nnlite_kernels import Array
-from nnlite_kernels.cpu.images.geometry import Images, Slide, Window, pixel
+from nnlite_kernels.cpu.census import all_finite
+from nnlite_kernels.cpu.images.geometry import PLANS, Images, Shape, Slide, Window, pixel
 from nnlite_kernels.cpu.images.winograd import rounding
 from nnlite_kernels.cpu.images.winograd.gradient import MOST_BLOCKS
-from nnlite_kernels.cpu.images.winograd.rounding import (
-    LEVEL,
+from nnlite_kernels.cpu.images.winograd.profiles import (
     MASS,
     NORM,
-    SHORTFALL,
-    TALLY,
     VECTORS,
     WIDTH,
-    add_terms,
-    doubted,
     larger,
-    noted,
+    prefetch_channels,
     profile,
     take,
-    typical,
+)
+from nnlite_kernels.cpu.images.winograd.rounding import (
+    CELLS,
+    TALLY,
+    Cells,
+    add_terms,
+    doubts,
+    start_tally,
 )
 from nnlite_kernels.cpu.images.winograd.tiles import BLOCK, Tile, Tiling, lay_tiles, locate
 from nnlite_kernels.cpu.images.winograd.transforms import Place, cells_inside
@@ -41,6 +45,7 @@ from nnlite_kernels.cpu.runtime import (
     count_tasks,
     empty,
     kernel,
+    lowest_bit,
     new_tile,
     routine,
     scratch,
@@ -49,6 +54,8 @@ from nnlite_kernels.cpu.runtime import (
     store_tile,
     where,
 )
+
+Index: TypeAlias = tuple[slice, ...]
 
 #: Peaks are scaled up, and kept above a floor, so that a product of two squares cannot underflow.
 _GAIN, _FLOOR = 256.0, 2e-19
@@ -73,12 +80,14 @@ class _Layer(NamedTuple):
 def _square_peaks(x: Images, at: Place, rows: int, cols: int, out: Floats) -> None:
     top, bottom = cells_inside(at.row, at.row_step, rows, x.rows)
     start, stop = cells_inside(at.col, at.col_step, cols, x.cols)
-    for c in range(0, x.channels, WIDTH):
+    channels, step = x.channels, at.col_step * x.col_stride
+    for c in range(0, channels, WIDTH):
         peak = new_tile(1, VECTORS)
         for i in range(top, bottom):
-            for j in range(start, stop):
-                cell = pixel(x, at.image, at.row + i * at.row_step, at.col + j * at.col_step)
-                peak = larger(peak, abs(take(cell + c, x.channels - c)))
+            cell = pixel(x, at.image, at.row + i * at.row_step, at.col) + (start * step + c)
+            for _ in range(stop - start):
+                prefetch_channels(cell + cols * step)
+                peak, cell = larger(peak, abs(take(cell, channels - c))), cell + step
         peak *= _GAIN
         store_tile(where(peak == 0, peak, peak * peak + _FLOOR), out + c, 0, 1, x.channels - c)
 
@@ -108,11 +117,15 @@ def _measure_tiles(
 def _settle(layer: _Layer, c: int, i: int, j: int, k: int, tally: Floats, out: Floats) -> int:
     """Go through the terms of some doubted entries. Returns how many that took."""
     (down, across), x, g = layer.window, layer.x, layer.grad
-    top, left, lines = down.first + i * down.dilation, across.first + j * across.dilation, 0
-    first, last, done = max(-left, 0), min(x.cols - left, g.cols), 0
+    top, left = down.first + i * down.dilation, across.first + j * across.dilation
+    first, last = max(-left, 0), min(x.cols - left, g.cols)
+    (images, rows), image, row, done = divmod(layer.leap, g.rows), 0, 0, 0
     for _ in range(g.count * g.rows if first < last else 0):
-        lines = (lines + layer.leap) % (g.count * g.rows)
-        image, row = divmod(lines, g.rows)
+        image, row = image + images, row + rows
+        if row >= g.rows:
+            image, row = image + 1, row - g.rows
+        if image >= g.count:
+            image -= g.count
         if 0 <= top + row < x.rows:
             values = pixel(x, image, top + row, left + first) + c
             slopes = pixel(g, image, row, first) + k
@@ -130,55 +143,63 @@ def _check_gradient(
     task: int, n_tasks: int, layer: _Layer, scale: float, sums: Images, allowances: Longs
 ) -> None:
     """A task stops when it has used up its allowance of terms."""
-    tally, needs, a, b = scratch(Floats, TALLY), layer.needs, layer.x_notes, layer.grad_notes
+    tally, a, b = scratch(Floats, TALLY), layer.x_notes, layer.grad_notes
+    lists = scratch(Longs, CELLS), layer.needs.data, scratch(Floats, CELLS), scratch(Floats, CELLS)
+    cells = Cells(
+        sums.rows * sums.cols, *lists, n_tasks * sums.image_stride, scratch(Floats, WIDTH)
+    )
     for c in range(task, sums.count, n_tasks):
-        mass, norm = a.data[MASS * a.cols + c], a.data[NORM * a.cols + c]
+        for n in range(cells.count):
+            cells.offsets[n] = n * sums.channels
+            cells.masses[n], cells.norms[n] = a.data[MASS * a.cols + c], a.data[NORM * a.cols + c]
         for k in range(0, sums.channels, WIDTH):
-            peak, count = new_tile(1, VECTORS), sums.channels - k
-            for i in range(sums.rows):
-                for j in range(sums.cols):
-                    peak = larger(peak, abs(take(pixel(sums, c, i, j) + k, count)))
-            variance = take(layer.variances.data + (c * sums.channels + k), count)
-            size = typical(abs(sqrt(variance)) * scale, peak)
-            floor = noted(b, LEVEL, k) * mass - noted(b, SHORTFALL, k) * norm
-            for i in range(sums.rows):
-                for j in range(sums.cols):
-                    need, out = size * needs.data[i * needs.cols + j], pixel(sums, c, i, j) + k
-                    if doubted(need, take(out, count), floor, tally):
-                        allowances[task] -= _settle(layer, c, i, j, k, tally, out)
+            corner, lanes = pixel(sums, c, 0, 0) + k, sums.channels - k
+            variance = take(layer.variances.data + (c * sums.channels + k), lanes)
+            expected, notes = abs(sqrt(variance)) * scale, b.data + k
+            bits = doubts(cells, corner, lanes, expected, notes, b.cols)
+            while bits:
+                n, bits = lowest_bit(bits), bits & (bits - 1)
+                start_tally(cells, n, corner, lanes, notes, b.cols, tally)
+                (i, j), out = divmod(n, sums.cols), corner + cells.offsets[n]
+                allowances[task] -= _settle(layer, c, i, j, k, tally, out)
             if allowances[task] < 0:
                 return
 
 
-def check_gradient(tile: Tile, x: Array, grad: Array, window: Window, sums: Array) -> bool:
-    """Mend one group's `sums`, or return False if too many need it.
-
-    A gradient that is not finite is refused, as its products with the padding would count.
-    """
-    tiling, n_tasks = lay_tiles(*tile, grad.shape, window), count_tasks(x.size + grad.size, GRAIN)
-    peaks = empty((tiling.total, x.shape[3])), empty((tiling.total, grad.shape[3]))
-    rows, cols = tile[0].outputs, tile[1].outputs
-    _measure_tiles.launch(n_tasks, x, grad, tiling, rows, cols, *peaks)
-    if not np.isfinite(peaks[1].max()):
-        return False
-
-    # Rounding grows as the root of the number of terms, so that many make an ample second bound.
-    pixels, lines = math.prod(grad.shape[:3]), len(grad) * grad.shape[1]
-    wanted = ceil_div(32 * math.isqrt(pixels), grad.shape[2])
-    sample = grad[: ceil_div(wanted, grad.shape[1]), : wanted + window.down.extent(1)]
-    core = x[: len(sample), *map(_under_every_tap, window, sample.shape[1:3])]
-    leap = next(n for n in itertools.count(int(0.618 * lines)) if math.gcd(n, lines) == 1)
+@functools.lru_cache(PLANS)
+def _plan(tile: Tile, grad: Shape, window: Window) -> tuple[Tiling, Array, int, Index, Index]:
+    """The tiles, their needs, the leap, and the samples of the gradient and of the images."""
+    tiling, (count, rows, cols, _) = lay_tiles(*tile, grad, window), grad
     additions = BLOCK + min(ceil_div(tiling.total, BLOCK), MOST_BLOCKS)
-    variances, needs = product(peaks[0].T, peaks[1]), rounding.needs(tile, additions, True)
-    layer = x, grad, window, profile(core), profile(sample), variances, needs, leap
-
-    terms = pixels * math.prod(sums.shape[:3]) * ceil_div(sums.shape[3], WIDTH)
-    allowances = np.full(n_tasks, int(rounding.PATIENCE * terms / n_tasks))
-    scale = math.sqrt(rows * cols) * (_SPREAD / _GAIN) ** 2
-    _check_gradient.launch(n_tasks, layer, scale, sums, allowances)
-    return bool(allowances.min() >= 0)
+    lines = count * rows
+    leap = next(n for n in itertools.count(int(0.618 * lines)) if math.gcd(n, lines) == 1)
+    # Rounding grows as the root of the number of terms, so that many make an ample second bound.
+    wanted = ceil_div(16 * math.isqrt(lines * cols), cols)
+    images, rows = slice(ceil_div(wanted, rows)), min(rows, wanted + window.down.extent(1))
+    core = images, *map(_under_every_tap, window, (rows, cols))
+    return tiling, rounding.needs(tile, additions, True), leap, (images, slice(rows)), core
 
 
 def _under_every_tap(slide: Slide, windows: int) -> slice:
     """The cells that each tap meets in one of the first `windows`."""
     return slice(max(slide.first + slide.extent(1) - 1, 0), max(slide.first + windows, 0))
+
+
+def check_gradient(tile: Tile, x: Array, grad: Array, window: Window, sums: Array) -> bool:
+    """Mend one group's `sums`, in C order, or return False if too many need it.
+
+    A gradient that is not finite is refused, as its products with the padding would count.
+    """
+    tiling, needs, leap, sample, core = _plan(tile, grad.shape, window)
+    n_tasks, rows, cols = count_tasks(x.size + grad.size, GRAIN), tile[0].outputs, tile[1].outputs
+    peaks = empty((tiling.total, x.shape[3])), empty((tiling.total, grad.shape[3]))
+    _measure_tiles.launch(n_tasks, x, grad, tiling, rows, cols, *peaks)
+    if not all_finite(peaks[1]):
+        return False
+    variances = product(peaks[0].T, peaks[1])
+    layer = x, grad, window, profile(x[core]), profile(grad[sample]), variances, needs, leap
+    terms = math.prod(grad.shape[:3] + sums.shape[:3]) * ceil_div(sums.shape[3], WIDTH)
+    allowances = np.array([int(rounding.PATIENCE * terms / n_tasks)] * n_tasks)
+    scale = math.sqrt(rows * cols) * (_SPREAD / _GAIN) ** 2
+    _check_gradient.launch(n_tasks, layer, scale, sums, allowances)
+    return all(left >= 0 for left in allowances.tolist())

@@ -3,34 +3,38 @@
 The terms are a window's values, `a`, times a filter's weights, `b`.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from nnlite_kernels import Array
-from nnlite_kernels.cpu.images.geometry import Images, Window, fill_zeros, pixel
+from nnlite_kernels.cpu.images.geometry import PLANS, Images, Shape, Window, pixel
 from nnlite_kernels.cpu.images.winograd import rounding
-from nnlite_kernels.cpu.images.winograd.rounding import (
+from nnlite_kernels.cpu.images.winograd.profiles import (
     GAIN,
-    LEVEL,
-    SHORTFALL,
-    TALLY,
     UNDERFLOW,
     VECTORS,
     WIDTH,
-    add_terms,
-    doubted,
     larger,
-    noted,
+    prefetch_channels,
     take,
-    typical,
+)
+from nnlite_kernels.cpu.images.winograd.rounding import (
+    CELLS,
+    TALLY,
+    Cells,
+    add_terms,
+    doubts,
+    start_tally,
 )
 from nnlite_kernels.cpu.images.winograd.tiles import LONGEST_SUM, Tile, Tiling, lay_tiles, locate
 from nnlite_kernels.cpu.images.winograd.transforms import Place
 from nnlite_kernels.cpu.layout import GRAIN
 from nnlite_kernels.cpu.runtime import (
     LANES,
+    PAGE,
     Floats,
     Longs,
     Matrix,
@@ -39,9 +43,13 @@ from nnlite_kernels.cpu.runtime import (
     empty,
     helper,
     kernel,
+    lane_max,
+    lane_numbers,
     lane_sum,
     load,
+    lowest_bit,
     new_tile,
+    round_up,
     routine,
     scratch,
     span,
@@ -49,12 +57,8 @@ from nnlite_kernels.cpu.runtime import (
     sqrt,
     store,
     store_tile,
-    stream,
     where,
 )
-
-#: An output below this share of its need may have the wrong sign, which a ReLU would magnify.
-UNSIGNED = rounding.TOLERANCE / 4
 
 
 class _Sizes(NamedTuple):
@@ -82,18 +86,26 @@ class _Layer(NamedTuple):
 @kernel
 def _measure_pixels(task: int, n_tasks: int, x: Images, window: Window, s: _Sizes) -> None:
     start, stop = span(task, n_tasks, x.count * s.rows, 1)
-    left = window.across.first
+    left, channels = window.across.first, x.channels
     for line in range(start, stop):
-        row = line % s.rows + window.down.first
-        fill_zeros(s.mass + line * s.cols, s.cols)
-        fill_zeros(s.squares + line * s.cols, s.cols)
-        for col in range(max(left, 0), min(left + s.cols, x.cols) if 0 <= row < x.rows else 0):
-            source, mass, squares = pixel(x, line // s.rows, row, col), splat(0.0), splat(0.0)
-            for c in range(0, x.channels, LANES):
-                values = stream(source, c, x.channels - c)
-                mass, squares = mass + abs(values), squares + values * values
-            at, total = line * s.cols + col - left, lane_sum(mass)
-            s.mass[at], s.squares[at] = total, lane_sum(squares + UNDERFLOW) if total else 0
+        image, row = line // s.rows, line % s.rows + window.down.first
+        masses, energies = s.mass + line * s.cols, s.squares + line * s.cols
+        for col in range(0, s.cols, LANES):
+            store(masses, col, splat(0.0))
+            store(energies, col, splat(0.0))
+        source = pixel(x, image, row, max(left, 0))
+        for col in range(max(-left, 0), min(s.cols, x.cols - left) if 0 <= row < x.rows else 0):
+            mass, squares, c = new_tile(1, VECTORS), new_tile(1, VECTORS), 0
+            while c < channels:
+                prefetch_channels(source + (c + PAGE))
+                values = take(source + c, channels - c)
+                mass, squares, c = mass + abs(values), squares + values * values, c + WIDTH
+            masses[col], source = lane_sum(mass), source + x.col_stride
+            energies[col] = lane_sum(squares)
+        for col in range(0, s.cols, LANES):
+            store(
+                energies, col, load(energies, col) + where(load(masses, col) == 0, 0.0, UNDERFLOW)
+            )
 
 
 @kernel
@@ -112,15 +124,29 @@ def _measure_windows(task: int, n_tasks: int, y: Images, window: Window, s: _Siz
             store(s.window_norm, at, sqrt(squares))
 
 
-@helper
-def _loudest(s: _Sizes, at: Place, rows: int, cols: int) -> float:
-    """The largest norm of a tile's pixels."""
-    most = s.squares[(at.image * s.rows + at.row) * s.cols + at.col]
-    for i in range(rows):
-        line = s.squares + ((at.image * s.rows + at.row + i * at.row_step) * s.cols + at.col)
+@routine
+def _list_cells(layer: _Layer, s: _Sizes, y: Images, at: Place, cells: Cells) -> float:
+    """Fill in a tile's cells, `_cols` to a row. Returns the norm of its largest pixel."""
+    needs, cols, n = layer.needs, _cols(layer, y, at), 0
+    corner, down = (at.image * s.rows + at.row) * s.cols + at.col, at.row_step * s.cols
+    while n < cells.count:
+        i = n // cols
+        cell, offset = corner + i * down, i * at.row_step * y.row_stride
         for j in range(cols):
-            most = max(most, line[j * at.col_step])
-    return math.sqrt(most)
+            cells.offsets[n], cells.needs[n] = offset, needs.data[i * needs.cols + j]
+            cells.masses[n], cells.norms[n] = s.window_mass[cell], s.window_norm[cell]
+            n, cell, offset = n + 1, cell + at.col_step, offset + at.col_step * y.col_stride
+    most, extent = splat(0.0), (needs.cols + layer.filters.cols - 2) * at.col_step + 1
+    for i in range(needs.rows + layer.filters.rows - 1):
+        for j in range(0, extent, LANES):
+            squares = load(s.squares, corner + i * down + j)
+            most = larger(most, where(lane_numbers() + j < extent, squares, 0.0))
+    return math.sqrt(lane_max(most))
+
+
+@helper
+def _cols(layer: _Layer, y: Images, at: Place) -> int:
+    return max(min(layer.needs.cols, ceil_div(y.cols - at.col, at.col_step)), 0)
 
 
 @routine
@@ -149,53 +175,58 @@ def _check_outputs(
     task: int, n_tasks: int, layer: _Layer, s: _Sizes, y: Images, allowances: Longs
 ) -> None:
     """A task stops when it has used up its allowance of terms."""
-    tally, needs, w = scratch(Floats, TALLY), layer.needs, layer.filters
+    tally, needs, notes = scratch(Floats, TALLY), layer.needs, layer.notes
+    lists = (
+        scratch(Longs, CELLS),
+        scratch(Floats, CELLS),
+        scratch(Floats, CELLS),
+        scratch(Floats, CELLS),
+    )
     start, stop = span(task, n_tasks, layer.tiling.total, 1)
     for tile in range(start, stop):
         at = locate(layer.tiling, tile, needs.rows, needs.cols)[1]
-        rows = min(needs.rows, ceil_div(y.rows - at.row, at.row_step))
-        cols = min(needs.cols, ceil_div(y.cols - at.col, at.col_step))
-        loudest = _loudest(s, at, needs.rows + w.rows - 1, needs.cols + w.cols - 1)
-        down, across = at.row_step * y.row_stride, at.col_step * y.col_stride
+        rows, cols = min(needs.rows, ceil_div(y.rows - at.row, at.row_step)), _cols(layer, y, at)
+        cells = Cells(rows * cols, *lists, needs.cols * y.col_stride, scratch(Floats, WIDTH))
+        loudest = _list_cells(layer, s, y, at, cells)
         for k in range(0, y.channels, WIDTH):
-            corner, count = pixel(y, at.image, at.row, at.col) + k, y.channels - k
-            peak = new_tile(1, VECTORS)
-            bias = take(layer.bias + k, count) if layer.bias else peak
-            for i in range(rows):
-                for j in range(cols):
-                    peak = larger(peak, abs(take(corner + (i * down + j * across), count) - bias))
-            size = typical(noted(layer.notes, GAIN, k) * loudest, peak)
-            level, shortfall = noted(layer.notes, LEVEL, k), noted(layer.notes, SHORTFALL, k)
-            for i in range(rows):
-                for j in range(cols):
-                    row, col = at.row + i * at.row_step, at.col + j * at.col_step
-                    cell = (at.image * s.rows + row) * s.cols + col
-                    floor = level * s.window_mass[cell] - shortfall * s.window_norm[cell]
-                    need, out = (
-                        size * needs.data[i * needs.cols + j],
-                        corner + i * down + j * across,
-                    )
-                    value = take(out, count)
-                    need = where(abs(value) < UNSIGNED * need, math.inf, need)
-                    if doubted(need, value, floor, tally):
-                        place = Place(at.image, row, col, at.row_step, at.col_step)
-                        allowances[task] -= _settle(layer, s, place, k, tally, out)
+            corner, lanes, b = (
+                pixel(y, at.image, at.row, at.col) + k,
+                y.channels - k,
+                notes.data + k,
+            )
+            expected = take(b + GAIN * notes.cols, WIDTH) * loudest
+            bits = doubts(cells, corner, lanes, expected, b, notes.cols)
+            while bits:
+                n, bits = lowest_bit(bits), bits & (bits - 1)
+                row, col = at.row + n // cols * at.row_step, at.col + n % cols * at.col_step
+                start_tally(cells, n, corner, lanes, b, notes.cols, tally)
+                place = Place(at.image, row, col, at.row_step, at.col_step)
+                allowances[task] -= _settle(layer, s, place, k, tally, corner + cells.offsets[n])
         if allowances[task] < 0:
             return
+
+
+@functools.lru_cache(PLANS)
+def _plan(
+    tile: Tile, out: Shape, inputs: int, window: Window
+) -> tuple[Tiling, Array, int, int, int]:
+    """The tiles, their needs, the rows and columns that they read, and the count of all terms."""
+    tiling, (down, across) = lay_tiles(*tile, out, window), window
+    rows = down.extent(tiling.down * tile[0].outputs)
+    cols = round_up(across.extent(tiling.across * tile[1].outputs), LANES) + LANES
+    terms = math.prod(out[:3]) * down.taps * across.taps * inputs * ceil_div(out[3], WIDTH)
+    return tiling, rounding.needs(tile, min(inputs, LONGEST_SUM), False), rows, cols, terms
 
 
 def check_outputs(
     tile: Tile, x: Array, filters: Array, notes: Array, bias: Array | None, window: Window, y: Array
 ) -> bool:
     """Mend the outputs `y` of one group, or return False if too many need it."""
-    tiling, n_tasks = lay_tiles(*tile, y.shape, window), count_tasks(x.size + y.size, GRAIN)
-    rows = window.down.extent(tiling.down * tile[0].outputs)
-    cols = window.across.extent(tiling.across * tile[1].outputs) + LANES
-    sizes = rows, cols, *empty((4, len(x), rows, cols))
-    needs = rounding.needs(tile, min(len(filters), LONGEST_SUM), False)
-    terms = math.prod(y.shape[:3]) * math.prod(filters.shape[:3]) * ceil_div(y.shape[3], WIDTH)
-    allowances = np.full(n_tasks, int(rounding.PATIENCE * terms / n_tasks))
+    tiling, needs, rows, cols, terms = _plan(tile, y.shape, len(filters), window)
+    n_tasks, planes = count_tasks(x.size + y.size, GRAIN), empty((4, len(x), rows, cols))
+    sizes = rows, cols, planes[0], planes[1], planes[2], planes[3]
+    allowances = np.array([int(rounding.PATIENCE * terms / n_tasks)] * n_tasks)
     _measure_pixels.launch(n_tasks, x, window, sizes)
     _measure_windows.launch(n_tasks, y, window, sizes)
     _check_outputs.launch(n_tasks, (x, filters, bias, notes, needs, tiling), sizes, y, allowances)
-    return bool(allowances.min() >= 0)
+    return all(left >= 0 for left in allowances.tolist())

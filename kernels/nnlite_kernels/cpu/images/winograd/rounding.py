@@ -12,36 +12,40 @@ small enough. Three lower bounds on S are tried, the cheapest first:
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from nnlite_kernels import Array
-from nnlite_kernels.cpu.images.geometry import Images, pixel
+from nnlite_kernels.cpu.images.winograd.profiles import (
+    LEVEL,
+    SHORTFALL,
+    VECTORS,
+    WIDTH,
+    larger,
+    prefetch_channels,
+    take,
+)
 from nnlite_kernels.cpu.images.winograd.tiles import Tile
 from nnlite_kernels.cpu.images.winograd.transforms import Axis, matrix_a, matrix_b, matrix_g
-from nnlite_kernels.cpu.layout import FLOAT32, GRAIN
+from nnlite_kernels.cpu.layout import FLOAT32
 from nnlite_kernels.cpu.runtime import (
     LANES,
     Floats,
+    Longs,
     Matrix,
     Vec,
     add_compensated,
     any_lane,
-    as_bits,
-    as_floats,
-    count_tasks,
     helper,
-    kernel,
+    lane_bits,
+    lane_max,
     lane_numbers,
     load,
-    load_tile,
+    lowest_bit,
     new_tile,
-    round_up,
     routine,
-    span,
     splat,
-    sqrt,
-    store,
     store_tile,
     where,
 )
@@ -49,17 +53,18 @@ from nnlite_kernels.cpu.runtime import (
 TOLERANCE = 1e-4
 #: One rounding's standard deviation, relative to its result, and how many of those to allow for.
 ROUNDING, DEVIATIONS = 2.5e-8, 5
-#: Channels that are checked together, and terms that are added between two looks at their sum.
-VECTORS, RUN = 4, 32
-WIDTH = VECTORS * LANES
+#: Beside the largest result of a tile, the typical one is taken to be at least this large.
+PEAK = 0.8
+#: A result below this share of its need may have the wrong sign, which a ReLU would magnify.
+UNSIGNED = TOLERANCE / 4
+#: Terms that are added between two looks at their sum.
+RUN = 32
 #: Beyond this share of all terms, the direct product is quicker than going on with the third bound.
 PATIENCE = 1 / 6
-#: The rows of a profile. `GAIN` is for filters: the most that a pixel of norm 1 typically gives.
-MASS, NORM, GAIN, ZEROS, LEVEL, SHORTFALL = range(6)
-#: β over the mean of |b|. This suits an `a` that has been through a ReLU.
-_LEVEL = 0.33
-#: What a sum of squares may have lost to underflow.
-UNDERFLOW = 1e-34
+#: The most results in a tile.
+CELLS = 64
+#: A tally holds, for `WIDTH` results, the need that is left, the terms' sum and that sum's carry.
+TALLY = 3 * WIDTH
 
 
 @functools.cache
@@ -80,98 +85,88 @@ def needs(tile: Tile, additions: int, gradient: bool) -> Array:
     return (each * np.outer(*map(gains, tile))).astype(FLOAT32)
 
 
-@helper
-def _add_to(notes: Matrix, row: int, c: int, value: Vec) -> None:
-    store(notes.data, row * notes.cols + c, load(notes.data, row * notes.cols + c) + value)
+class Cells(NamedTuple):
+    """A tile's results: where each lies, its entry of `needs`, and Σ|a| and ‖a‖ of its terms.
 
-
-@kernel
-def _profile(task: int, n_tasks: int, x: Images, notes: Matrix, totals: Floats) -> None:
-    start, stop = span(task, n_tasks, x.channels, LANES)
-    gain, level = notes.data + GAIN * notes.cols, notes.data + LEVEL * notes.cols
-    share = _LEVEL / (x.count * x.rows * x.cols)
-    for image in range(x.count):
-        for c in range(start, stop, LANES):
-            mass = squares = zeros = splat(0.0)
-            for i in range(x.rows):
-                for j in range(x.cols):
-                    size = abs(load(pixel(x, image, i, j), c, stop - c))
-                    mass, squares = mass + size, squares + size * size
-                    zeros += where(size == 0, 1.0, 0.0)
-            _add_to(notes, MASS, c, mass)
-            _add_to(notes, LEVEL, c, mass * share)
-            _add_to(notes, NORM, c, squares)
-            _add_to(notes, ZEROS, c, where(lane_numbers() + c < stop, zeros, 0.0))
-            store(gain, c, larger(load(gain, c), squares))
-    for image in range(x.count):
-        for c in range(start, stop, LANES):
-            squares = alike = splat(0.0)
-            for i in range(x.rows):
-                for j in range(x.cols):
-                    values = load(pixel(x, image, i, j), c, stop - c)
-                    gap = load(level, c) - abs(values)
-                    squares += where(gap > 0, gap * gap, 0.0)
-                    if totals:
-                        place = (i * x.cols + j) * notes.cols + c
-                        values += load(totals, place)
-                        store(totals, place, values)
-                        alike += values * values
-            _add_to(notes, SHORTFALL, c, squares)
-            if image == x.count - 1:  # inputs with like weights round alike, which adds up faster
-                store(gain, c, larger(load(gain, c), alike * (2 / x.count)))
-    for c in range(start, stop, LANES):
-        for row in NORM, GAIN, SHORTFALL:
-            place = row * notes.cols + c
-            store(notes.data, place, sqrt(load(notes.data, place) + UNDERFLOW), stop - c)
-
-
-def profile(images: Array, filters: bool = False) -> Array:
-    """Each channel's sums for the second bound. Filters have an image for each input channel."""
-    _, rows, cols, channels = images.shape
-    notes = np.zeros((6 + filters * rows * cols, round_up(channels, WIDTH)), FLOAT32)
-    _profile.launch(count_tasks(images.size, GRAIN), images, notes, notes[6:] if filters else None)
-    return notes
-
-
-@helper
-def take(source: Floats, count: int) -> Vec:
-    """Up to `WIDTH` channels."""
-    return load_tile(new_tile(1, VECTORS), source, 0, 1, count)
-
-
-@helper
-def noted(notes: Matrix, row: int, channel: int) -> Vec:
-    return take(notes.data + (row * notes.cols + channel), WIDTH)
-
-
-@helper
-def larger(a: Vec, b: Vec) -> Vec:
-    """`maximum` for magnitudes, in one instruction: their bits have their order, with NaN last."""
-    return as_floats(where(as_bits(a) > as_bits(b), as_bits(a), as_bits(b)))
-
-
-@helper
-def typical(expected: Vec, peak: Vec) -> Vec:
-    """The size of a tile's results: that of a sum of random signs, unless the `peak` says more."""
-    return larger(expected, 0.8 * peak)
-
-
-#: A tally holds, for `WIDTH` outputs, the need that is left, the terms' sum and that sum's carry.
-TALLY = 3 * WIDTH
-
-
-@helper
-def doubted(need: Vec, value: Vec, floor: Vec, tally: Floats) -> bool:
-    """Whether the first two bounds leave some need, which then starts the `tally`.
-
-    A need of 0 comes from a tile of zeros, and one that is not finite is never met.
+    The next tile lies `ahead`. `sizes` is room for the typical result of `WIDTH` channels.
     """
-    doubt = ~((abs(value) > need) | (floor > need) | (need == 0))
-    if not any_lane(doubt):
-        return False
-    store_tile(where(doubt, need, -1.0), tally, 0)
+
+    count: int  # type: ignore[assignment]
+    offsets: Longs
+    needs: Floats
+    masses: Floats
+    norms: Floats
+    ahead: int
+    sizes: Floats
+
+
+@helper
+def _unmet(cells: Cells, n: int, values: Vec, notes: Floats, stride: int) -> tuple[Vec, Vec, Vec]:
+    """Where the first two bounds fall short of a need, that need, and where the sign is sure."""
+    need = take(cells.sizes, WIDTH) * cells.needs[n]
+    floor = take(notes + LEVEL * stride, WIDTH) * cells.masses[n]
+    floor -= take(notes + SHORTFALL * stride, WIDTH) * cells.norms[n]
+    signed = abs(values) >= UNSIGNED * need
+    return ~((abs(values) >= need) | ((floor >= need) & signed)), need, signed
+
+
+@helper
+def _cleared(cells: Cells, level: Vec, shortfall: Vec) -> int:
+    """A bit for each cell that the second bound clears in all channels, which have a size of 1.
+
+    The worst channel's bound is concave in ‖a‖ / Σ|a|, so a chord stands in for all channels.
+    """
+    ratios, bits = splat(0.0), 0
+    for n in range(0, cells.count, LANES):
+        ratio = load(cells.norms, n) / load(cells.masses, n)
+        ratios = where((ratio > ratios) & (lane_numbers() + n < cells.count), ratio, ratios)
+    widest, height = lane_max(ratios), -lane_max(-level)
+    slope = (height + lane_max(widest * shortfall - level)) / widest
+    for n in range(0, cells.count, LANES):
+        floor = height * load(cells.masses, n) - slope * load(cells.norms, n)
+        bits |= lane_bits(floor >= load(cells.needs, n, cells.count - n)) << n
+    return bits
+
+
+@routine
+def doubts(
+    cells: Cells, corner: Floats, lanes: int, expected: Vec, notes: Floats, stride: int
+) -> int:
+    """A bit for each cell with a result that the first two bounds do not clear.
+
+    `expected` is the size of a result whose terms have random signs, and `notes` the profile of b.
+    """
+    peak = new_tile(1, VECTORS)
+    least = peak + math.inf
+    for n in range(cells.count):
+        source = corner + cells.offsets[n]
+        prefetch_channels(source + cells.ahead)
+        values = abs(take(source, lanes))
+        peak, least = larger(peak, values), where(least < values, least, values)
+    size = larger(expected, PEAK * peak)
+    size += 0 * size  # infinity becomes NaN, which nothing meets
+    store_tile(size, cells.sizes, 0)
+    bits = open_cells = (1 << cells.count) - 1
+    if not any_lane(~(least >= UNSIGNED * size)):
+        level, shortfall = (
+            take(notes + LEVEL * stride, WIDTH),
+            take(notes + SHORTFALL * stride, WIDTH),
+        )
+        bits = open_cells = open_cells & ~_cleared(cells, level / size, shortfall / size)
+    while open_cells:
+        n, open_cells = lowest_bit(open_cells), open_cells & (open_cells - 1)
+        if not any_lane(_unmet(cells, n, take(corner + cells.offsets[n], lanes), notes, stride)[0]):
+            bits ^= 1 << n
+    return bits
+
+
+@routine
+def start_tally(
+    cells: Cells, n: int, corner: Floats, lanes: int, notes: Floats, stride: int, tally: Floats
+) -> None:
+    unmet, need, signed = _unmet(cells, n, take(corner + cells.offsets[n], lanes), notes, stride)
+    store_tile(where(unmet, where(signed, need, math.inf), -1.0), tally, 0)
     store_tile(new_tile(2, VECTORS), tally + WIDTH, WIDTH)
-    return True
 
 
 @routine
@@ -180,16 +175,18 @@ def add_terms(a: Floats, stride: int, b: Matrix, tally: Floats) -> int:
     for first in range(0, b.rows, RUN):
         total = size = new_tile(1, VECTORS)
         last = min(first + RUN, b.rows)
-        for i in range(first, last):
-            terms = take(b.data + i * b.row_stride, b.cols) * a[i * stride]
-            total, size = total + terms, size + abs(terms)
-        left = take(tally, WIDTH) - size
-        if not any_lane(~(left < 0)):
+        left, right = a + first * stride, b.data + first * b.row_stride
+        for _ in range(last - first):
+            row, factor = take(right, b.cols), splat(left[0])
+            left, right = left + stride, right + b.row_stride
+            total, size = total + row * factor, size + abs(row) * abs(factor)
+        need = take(tally, WIDTH) - size
+        if not any_lane(~(need < 0)):
             return last
         total, carry = add_compensated(
             take(tally + WIDTH, WIDTH), take(tally + 2 * WIDTH, WIDTH), total
         )
-        store_tile(left, tally, 0)
+        store_tile(need, tally, 0)
         store_tile(total, tally + WIDTH, 0)
         store_tile(carry, tally + 2 * WIDTH, 0)
     return 0
