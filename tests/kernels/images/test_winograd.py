@@ -85,6 +85,15 @@ def test_each_result_is_held_to_its_own_terms(texture, weights):
     assert "contraction" not in launched or texture in SPOILED
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_channels_that_all_round_alike(seed):
+    signs = np.sign(normal(1, 128, 1, 1))
+    x = signs * textured("wide range", (2, 1, 18, 18), seed) ** 2
+    weight = signs * textured("constant", (WIDE, 1, 3, 3), seed)
+    with forcing(LARGEST_TILE), patient():
+        compare_terms(F.conv2d, x, weight)
+
+
 @pytest.mark.parametrize("check", ["check_outputs", "check_gradient"])
 def test_winograd_alone_would_fail_that(check):
     x, weight = textured("background", (1, WIDE, 6, 6)), normal(WIDE, WIDE, 3, 3)

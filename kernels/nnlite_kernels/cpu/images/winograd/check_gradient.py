@@ -60,7 +60,7 @@ Index: TypeAlias = tuple[slice, ...]
 #: Peaks are scaled up, and kept above a floor, so that a product of two squares cannot underflow.
 _GAIN, _FLOOR = 256.0, 2e-19
 #: A tile counts as noise of this size beside its peak. A lone spike rounds as much as that does.
-_SPREAD = 0.5
+_SPREAD = 0.7
 
 
 class _Layer(NamedTuple):

@@ -35,8 +35,8 @@ from nnlite_kernels.cpu.runtime import (
 VECTORS = 4
 WIDTH = VECTORS * LANES
 #: The rows of a profile: Σ|a|, ‖a‖, β and ‖max(β − |b|, 0)‖. For filters also the typical output
-#: from a pixel of norm 1, the count of zeros, and from `TOTALS` on each tap's sum.
-MASS, NORM, LEVEL, SHORTFALL, GAIN, ZEROS, TOTALS = range(7)
+#: from a pixel of norm 1, the count of zeros, the sum, and from `TOTALS` on each tap's Σ|b|.
+MASS, NORM, LEVEL, SHORTFALL, GAIN, ZEROS, SUM, TOTALS = range(8)
 #: β over the mean of |b|, which suits an `a` that has been through a ReLU. Any β gives a true
 #: bound, so the mean is that of a sample.
 _LEVEL, _SAMPLE = 0.33, 128
@@ -77,7 +77,7 @@ def _add_to(notes: Floats, index: int, value: Vec) -> None:
 @routine
 def _add_image(x: Images, image: int, c: int, notes: Floats, stride: int, filters: bool) -> None:
     """Add a vector of channels to their `notes`, with each norm still squared."""
-    mass = squares = gaps = zeros = splat(0.0)
+    mass = squares = gaps = zeros = signed = splat(0.0)
     level, total, lanes = load(notes, LEVEL * stride), TOTALS * stride, x.channels - c
     for i in range(x.rows):
         cell = pixel(x, image, i, 0) + c
@@ -88,10 +88,11 @@ def _add_image(x: Images, image: int, c: int, notes: Floats, stride: int, filter
             gap = where(size < level, level - size, 0.0)
             mass, squares, gaps = mass + size, squares + size * size, gaps + gap * gap
             if filters:
-                zeros += where(size == 0, 1.0, 0.0)
-                _add_to(notes, total, values)
+                zeros, signed = zeros + where(size == 0, 1.0, 0.0), signed + values
+                _add_to(notes, total, size)
                 total += stride
     _add_to(notes, MASS * stride, mass)
+    _add_to(notes, SUM * stride, signed)
     _add_to(notes, NORM * stride, squares)
     _add_to(notes, SHORTFALL * stride, gaps)
     _add_to(notes, ZEROS * stride, where(lane_numbers() < min(lanes, LANES), zeros, 0.0))
@@ -114,7 +115,10 @@ def _profile(task: int, n_tasks: int, x: Images, notes: Matrix) -> None:
         column, alike = notes.data + c, splat(0.0)
         for row in range(TOTALS, notes.rows):
             alike += load(column, row * notes.cols) * load(column, row * notes.cols)
-        # Inputs with like weights round alike, which adds up faster than by chance.
+        # Weights of one size, or of one sign, can round alike, which adds up faster than by chance.
+        alike = where(alike > 0.85 * x.count * load(column, NORM * notes.cols), alike, 0.0)
+        signed = load(column, SUM * notes.cols)
+        alike = larger(alike, signed * signed * (x.count / cells))
         gain = larger(load(column, GAIN * notes.cols), alike * (2 / x.count))
         store(column, GAIN * notes.cols, gain)
         for row in NORM, SHORTFALL, GAIN:
