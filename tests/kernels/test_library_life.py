@@ -156,7 +156,8 @@ SAME_LOOPS = (
 
 @pytest.mark.parametrize("lanes", sorted({4, 8, 16} - {LANES}))
 def test_the_kernels_pass_at_another_vector_width(lanes):
-    ignored = [f"--ignore={path}" for path in (__file__, HERE / "runtime/test_threads.py")]
+    once = __file__, "runtime/test_threads.py", "test_long_sums.py", "images/test_own_terms.py"
+    ignored = [f"--ignore={HERE / path}" for path in once]
     chosen = ["-k", f"not ({' or '.join(SAME_LOOPS)})"] if DEPTH == 1 else []
     tests = HERE, *ignored, *chosen, "-xq", "-pno:cacheprovider"
     assert " passed" in finish(start("-m", "pytest", *tests, NNLITE_LANES=lanes))

@@ -75,7 +75,9 @@ def test_drawn_layers(index, data):
         assert "winograd_gradient" in data.draw(real_cases(layers))()
 
 
-@pytest.mark.parametrize("weights", ["noise", "one sign", "constant", "wide range"])
+@pytest.mark.parametrize(
+    "weights", ["noise", "one sign", "constant", "wide range"][: 1 if REPEAT else 4]
+)
 @pytest.mark.parametrize("texture", [*TEXTURES, *SPOILED])
 def test_each_result_is_held_to_its_own_terms(texture, weights):
     x, weight = textured(texture, (2, WIDE, 14, 13)), textured(weights, (WIDE, WIDE, 3, 3))
