@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 from hypothesis import strategies as st
 
-from nnlite.ops import convolution
+from nnlite.ops import conv2d
 from nnlite_kernels.cpu.images import choice
 from nnlite_kernels.cpu.images.contraction import TILE_ROWS
 from nnlite_kernels.cpu.images.winograd import Winograd
@@ -65,7 +65,7 @@ def convolutions(
         padding.append((before, after))
     options = {"stride": stride, "padding": tuple(padding), "dilation": dilation, "groups": groups}
     return (
-        functools.partial(convolution._conv2d, **options),
+        functools.partial(conv2d._conv2d, **options),
         draw(arrays((draw(st.integers(1, 3)), inputs * groups, *size))),
         draw(arrays((outputs, inputs, *taps))),
         draw(st.none() | arrays((outputs,))),

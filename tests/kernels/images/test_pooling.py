@@ -6,7 +6,7 @@ from hypothesis import given, strategies as st
 
 import nnlite
 import nnlite.nn.functional as F
-from nnlite.ops import pooling
+from nnlite.ops import max_pool, pooling
 from tests.kernels.harness import arrays, compare, kernels_on, lay_out, task_counts
 from tests.kernels.images.layers import channel_counts, examples, pairs
 
@@ -27,7 +27,7 @@ def test_max_pool_with_ties_and_values_that_are_not_finite(pool, special, tasks)
     x, options, dilation = pool
     if special is not None:
         x[x < (-1 if np.isnan(special) or special > 0 else 1)] = special
-    function = functools.partial(pooling._max_pool2d, dilation=dilation, **options)
+    function = functools.partial(max_pool._max_pool2d, dilation=dilation, **options)
     assert {"_max_pool", "unpool"} <= compare(function, x, tasks=tasks, floor=1)
 
 

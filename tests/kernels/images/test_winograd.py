@@ -112,7 +112,10 @@ def test_winograd_alone_would_fail_that(check):
     ("texture", "direct"), [("noise", False), ("rectified", False), ("NaN", True)]
 )
 def test_the_direct_product_takes_over_only_where_mending_would_be_slower(texture, direct):
-    x, weight = textured(texture, (1, 2 * WIDE, 8, 20)), normal(WIDE, 2 * WIDE, 3, 3)
+    x, weight = (
+        textured(texture, (1, 2 * WIDE, 8, 20 if direct else 200)),
+        normal(WIDE, 2 * WIDE, 3, 3),
+    )
     with forcing(LARGEST_TILE):
         assert ("contraction" in compare_terms(F.conv2d, x, weight)) == direct
 
