@@ -8,11 +8,11 @@ from nnlite.core.tensor import Tensor
 from nnlite.explain.graph import Graph, Op
 from nnlite.explain.names import alive, parameter_names
 from nnlite.explain.text import printable
-from nnlite.nn.attention import MultiheadAttention
-from nnlite.nn.dropout import Dropout, Dropout2d
 from nnlite.nn.module import Module
+from nnlite.nn.modules.attention import MultiheadAttention
+from nnlite.nn.modules.dropout import _DropoutNd
+from nnlite.nn.modules.rnn import GRU, LSTM, RNN
 from nnlite.nn.parameter import Parameter
-from nnlite.nn.recurrent import GRU, LSTM, RNN
 from nnlite.ops.joining import cat
 from nnlite.ops.operands import read
 from nnlite.optim.optimizer import Optimizer
@@ -276,7 +276,7 @@ def _last_grad(x: Tensor) -> Tensor | None:
 
 
 def _drops(module: Module) -> bool:
-    if isinstance(module, Dropout | Dropout2d):
+    if isinstance(module, _DropoutNd):
         return module.training and module.p > 0
     built_in = isinstance(module, MultiheadAttention) or (
         isinstance(module, RNN | GRU | LSTM) and module.num_layers > 1

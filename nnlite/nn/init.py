@@ -12,12 +12,14 @@ from nnlite.core.tensor import Tensor
 __all__ = [
     "calculate_gain",
     "constant_",
+    "dirac_",
     "eye_",
     "kaiming_normal_",
     "kaiming_uniform_",
     "normal_",
     "ones_",
     "orthogonal_",
+    "sparse_",
     "trunc_normal_",
     "uniform_",
     "xavier_normal_",
@@ -26,7 +28,7 @@ __all__ = [
 ]
 
 _GAINS = {"sigmoid": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4} | dict.fromkeys(
-    ["linear", "conv1d", "conv2d", "conv_transpose2d"], 1.0
+    ["linear", *(f"{kind}{n}d" for kind in ("conv", "conv_transpose") for n in (1, 2, 3))], 1.0
 )
 
 
@@ -160,6 +162,30 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     return tensor.copy_(gain * (q.T if rows < columns else q).reshape(tensor.shape))
 
 
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Filters with which a convolution copies as many of its channels as it can."""
+    if tensor.ndim not in (3, 4, 5) or len(tensor) % groups:
+        raise ValueError(f"dirac_: got shape {tensor.shape}, expected filters in {groups} groups")
+    centres = (..., *(size // 2 for size in tensor.shape[2:]))
+    filters = np.zeros(tensor.shape)
+    filters[centres] = np.tile(np.eye(len(tensor) // groups, tensor.shape[1]), (groups, 1))
+    return tensor.copy_(filters)
+
+
+@no_grad()
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
+) -> Tensor:
+    """Normal draws, with the fraction `sparsity` of each column set to 0 (Martens, 2010)."""
+    if tensor.ndim != 2:
+        raise ValueError(f"sparse_: got shape {tensor.shape}, expected a matrix")
+    stream = next_stream(generator)
+    draws = stream.normal(0, std, tensor.shape)
+    draws[: math.ceil(sparsity * len(draws))] = 0
+    return tensor.copy_(stream.permuted(draws, axis=0))
+
+
 def reset_layer(weight: Tensor, bias: Tensor | None) -> None:
     """PyTorch's default for dense and convolution layers: uniform within 1/√fan_in."""
     bound = 1 / math.sqrt(_fans("reset_parameters", weight)[0])
@@ -177,7 +203,23 @@ def _fans(op: str, tensor: Tensor) -> tuple[int, int]:
 
 
 def _kaiming_std(op: str, tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> float:
+    return calculate_gain(nonlinearity, slope) / math.sqrt(_calculate_correct_fan(tensor, mode, op))
+
+
+# PyTorch's private helpers, which layers of one's own call, and its older spellings.
+
+
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    return _fans("init", tensor)
+
+
+def _calculate_correct_fan(tensor: Tensor, mode: str, op: str = "init") -> int:
     if mode not in ("fan_in", "fan_out"):
         raise ValueError(f"{op}: got mode={mode!r}, expected 'fan_in' or 'fan_out'")
-    fan_in, fan_out = _fans(op, tensor)
-    return calculate_gain(nonlinearity, slope) / math.sqrt(fan_in if mode == "fan_in" else fan_out)
+    return _fans(op, tensor)[mode == "fan_out"]
+
+
+constant, dirac, eye, normal, uniform = constant_, dirac_, eye_, normal_, uniform_
+kaiming_normal, kaiming_uniform = kaiming_normal_, kaiming_uniform_
+xavier_normal, xavier_uniform = xavier_normal_, xavier_uniform_
+orthogonal, sparse = orthogonal_, sparse_

@@ -25,6 +25,31 @@ class Parameter(Tensor):
         return f"Parameter containing:\n{super().__repr__()}"
 
 
+class UninitializedParameter(Parameter):
+    """A parameter of a lazy layer. It is empty until `materialize` gives it a shape."""
+
+    def __init__(
+        self,
+        requires_grad: bool = True,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(zeros(0, device=device, dtype=dtype), requires_grad)
+
+    def materialize(self, shape: tuple[int, ...]) -> None:
+        """Become a `Parameter` of zeros. An optimizer that holds this one then trains it."""
+        self.data = self.new_zeros(shape)
+        self.__class__ = Parameter  # type: ignore[assignment]
+
+
+class Buffer(Tensor):
+    """A tensor that becomes a module's buffer when it is set as an attribute. It shares `data`."""
+
+    def __init__(self, data: TensorLike | None = None, *, persistent: bool = True) -> None:
+        super().__init__()
+        self.data, self.persistent = zeros(0) if data is None else read("Buffer", data), persistent
+
+
 def new_parameter(*shape: int, device: DeviceLike | None, dtype: DType | None) -> Parameter:
     """A parameter of zeros, for a layer to initialise."""
     return Parameter(zeros(shape, device=device, dtype=dtype))

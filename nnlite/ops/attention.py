@@ -57,11 +57,13 @@ def scaled_dot_product_attention(
     is_causal: bool = False,
     *,
     scale: float | None = None,
+    enable_gqa: bool = False,
 ) -> Tensor:
     """softmax(query·keyᵀ / √E) · value, for shapes (..., L, E), (..., S, E) and (..., S, V).
 
     The mask broadcasts to (..., L, S). A boolean one is True where a query may look, and a float
-    one is added to the scores. `is_causal` lets query i look at keys 0 to i only.
+    one is added to the scores. `is_causal` lets query i look at keys 0 to i only. With
+    `enable_gqa`, each head of keys and values serves several heads of queries, along axis −3.
     """
     op = "scaled_dot_product_attention"
     check_probability(op, dropout_p)
@@ -71,6 +73,8 @@ def scaled_dot_product_attention(
             f"{op}: got shapes {q.shape}, {k.shape} and {v.shape}, "
             "expected (..., L, E), (..., S, E) and (..., S, V)"
         )
+    if enable_gqa:
+        k, v = _shared_heads(op, k, q), _shared_heads(op, v, q)
     batch = broadcast_shape(op, q.shape[:-2], k.shape[:-2], v.shape[:-2])
     mask = None
     if attn_mask is not None:
@@ -88,6 +92,14 @@ def scaled_dot_product_attention(
     )
     y = y * 0 if dropout_p == 1 else y
     return y if len(batch) == 2 else y.reshape(*batch, *y.shape[-2:])
+
+
+def _shared_heads(op: str, x: Tensor, q: Tensor) -> Tensor:
+    if min(x.ndim, q.ndim) < 3 or not x.shape[-3] or q.shape[-3] % x.shape[-3]:
+        raise ValueError(
+            f"{op}: got shape {x.shape}, expected heads that divide those of {q.shape}"
+        )
+    return x.repeat_interleave(q.shape[-3] // x.shape[-3], -3)
 
 
 def _checked_mask(op: str, given: TensorLike, q: Tensor, shape: Shape) -> Tensor:

@@ -8,7 +8,7 @@ from nnlite.core.value_checks import check_range
 from nnlite.ops.arithmetic import where
 from nnlite.ops.exporting import export
 from nnlite.ops.indexing import take_along
-from nnlite.ops.losses import check_reduction, matched, reduce, times_log
+from nnlite.ops.losses import check_reduction, chosen_reduction, matched, reduced, times_log
 from nnlite.ops.operands import TensorLike, colocated, integers, is_tensor, same_dtype
 from nnlite.ops.precision import widened
 
@@ -80,7 +80,7 @@ def against_probabilities(
     terms = times_log(p, rows.log_softmax(1))
     losses = -(terms if weight is None else weight * terms).sum(1)
     without_classes = logits.shape[:1] + logits.shape[2:] if logits.ndim > 1 else ()
-    return reduce(losses.reshape(without_classes), reduction)
+    return reduced(losses.reshape(without_classes), reduction)
 
 
 @export
@@ -89,11 +89,13 @@ def nll_loss(
     input: TensorLike,
     target: TensorLike,
     weight: TensorLike | None = None,
-    *,
+    size_average: bool | None = None,
     ignore_index: int = -100,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """−input[label], for an input that holds log-probabilities already."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     log_q, weight = checked_scores("nll_loss", input, weight, reduction)
     labels = checked_labels("nll_loss", log_q, target, ignore_index)
     counted = labels != ignore_index
@@ -104,6 +106,6 @@ def nll_loss(
     picked = take_along(as_rows(log_q), 1, labels[:, None]).squeeze(1)
     losses = -where(counted, picked, 0) * shares
     if reduction != "mean":
-        return reduce(losses.reshape(target.shape), reduction)
+        return reduced(losses.reshape(target.shape), reduction)
     total = shares.sum()
     return losses.sum() / (total + (total == 0))

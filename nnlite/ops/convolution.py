@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from nnlite.ops.conv2d import check_layer, convolve
 from nnlite.ops.exporting import export
 from nnlite.ops.fusion import fused
-from nnlite.ops.operands import TensorLike, same_dtype
+from nnlite.ops.operands import Shape, TensorLike, same_dtype
+from nnlite.ops.per_axis import per_axis
 from nnlite.ops.windows import (
     OVERLAP_ADD,
     Pair,
@@ -85,30 +86,77 @@ def conv_transpose2d(
         return conv_transpose2d(
             x.unsqueeze(0), w, b, stride, padding, output_padding, groups, dilation
         ).squeeze(0)
+    return convolve_transposed(op, x, w, b, stride, padding, output_padding, groups, dilation)
+
+
+@export
+def conv_transpose1d(
+    input: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: PairLike = 1,
+    padding: PairLike = 0,
+    output_padding: PairLike = 0,
+    groups: int = 1,
+    dilation: PairLike = 1,
+) -> Tensor:
+    """The gradient of `conv1d` as a layer, with (in, out / groups, k) filters."""
+    op = "conv_transpose1d"
+    x, w, b = same_dtype(op, input, weight, bias)
+    check_layer(op, "L", x, w, b, groups, transposed=True)
+    if x.ndim == 2:
+        options = stride, padding, output_padding, groups, dilation
+        return conv_transpose1d(x[None], w, b, *options).squeeze(0)
+    step, gap = (1, *per_axis(op, "stride", stride, 1)), (1, *per_axis(op, "dilation", dilation, 1))
+    border = 0, *per_axis(op, "padding", padding, 1, least=0)
+    extra = 0, *per_axis(op, "output_padding", output_padding, 1, least=0)
+    images, filters = x.unsqueeze(2), w.unsqueeze(2)
+    return convolve_transposed(op, images, filters, b, step, border, extra, groups, gap).squeeze(2)
+
+
+def convolve_transposed(
+    op: str,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: PairLike,
+    padding: PairLike,
+    output_padding: PairLike,
+    groups: int,
+    dilation: PairLike,
+) -> Tensor:
     stride, dilation = as_pair(op, "stride", stride), as_pair(op, "dilation", dilation)
     padding = as_pair(op, "padding", padding, 0)
     extra = as_pair(op, "output_padding", output_padding, 0)
-    if any(extra[i] >= max(stride[i], dilation[i]) for i in (0, 1)):
-        raise ValueError(f"{op}: got output_padding={extra}, expected less than stride or dilation")
-    height, width = (
-        (x.shape[2 + i] - 1) * stride[i]
-        + span(w.shape[2 + i], dilation[i])
-        - 2 * padding[i]
-        + extra[i]
-        for i in (0, 1)
-    )
-    if min(height, width, *x.shape[2:]) < 1:
-        raise ValueError(
-            f"{op}: got shape {x.shape}, which gives images of size {(height, width)}, "
-            "expected at least (1, 1)"
-        )
+    height, width = transposed_size(op, x.shape, weight.shape[2:], stride, padding, extra, dilation)
     return _conv_transpose2d(
         x,
-        w,
-        b,
+        weight,
+        bias,
         stride=stride,
         padding=padding,
         dilation=dilation,
         groups=groups,
         size=(height, width),
     )
+
+
+def transposed_size(
+    op: str,
+    shape: Shape,
+    kernel: Shape,
+    stride: Shape,
+    padding: Shape,
+    extra: Shape,
+    dilation: Shape,
+) -> Shape:
+    if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
+        raise ValueError(f"{op}: got output_padding={extra}, expected less than stride or dilation")
+    axes = zip(shape[2:], kernel, stride, padding, extra, dilation, strict=True)
+    size = tuple((n - 1) * s + span(k, d) - 2 * p + e for n, k, s, p, e, d in axes)
+    if min(*size, *shape[2:]) < 1:
+        raise ValueError(
+            f"{op}: got shape {shape}, which gives images of size {size}, "
+            f"expected at least {(1,) * len(size)}"
+        )
+    return size

@@ -10,7 +10,7 @@ from nnlite.core.primitives import EXP, LOG, SUM, WHERE
 from nnlite.ops.class_targets import against_probabilities, as_rows, checked_labels, checked_scores
 from nnlite.ops.counting import ONE_HOT
 from nnlite.ops.exporting import export
-from nnlite.ops.losses import times_log
+from nnlite.ops.losses import chosen_reduction, times_log
 from nnlite.ops.operands import TensorLike, read
 
 if TYPE_CHECKING:
@@ -86,8 +86,9 @@ def cross_entropy(
     input: TensorLike,
     target: TensorLike,
     weight: TensorLike | None = None,
-    *,
+    size_average: bool | None = None,
     ignore_index: int = -100,
+    reduce: bool | None = None,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
@@ -95,6 +96,7 @@ def cross_entropy(
 
     The target holds class indices, without the C axis, or probabilities, in the input's shape.
     """
+    reduction = chosen_reduction(size_average, reduce, reduction)
     op = "cross_entropy"
     logits, weight = checked_scores(op, input, weight, reduction)
     if not 0 <= label_smoothing <= 1:

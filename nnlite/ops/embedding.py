@@ -33,8 +33,20 @@ EMBEDDING = Op(
 
 
 @export
-def embedding(input: TensorLike, weight: TensorLike, padding_idx: int | None = None) -> Tensor:
-    """weight[input], for indices of any shape. The row `padding_idx` gets no gradient."""
+def embedding(
+    input: TensorLike,
+    weight: TensorLike,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """weight[input], for indices of any shape. The row `padding_idx` gets no gradient.
+
+    The rows that are read are first shortened to `max_norm`, in place. With `scale_grad_by_freq`
+    a row's gradient is the mean over its uses. The gradient is dense, whatever `sparse` says.
+    """
     (table,) = same_dtype("embedding", weight)
     if table.ndim != 2:
         raise ValueError(f"embedding: got a weight of shape {table.shape}, expected (count, size)")
@@ -44,9 +56,21 @@ def embedding(input: TensorLike, weight: TensorLike, padding_idx: int | None = N
         table, indices = colocated(
             "embedding", table, indices if is_tensor(input) else indices.array
         )
-    return apply(
-        EMBEDDING, table, indices, padding_idx=padding_row("embedding", padding_idx, len(table))
-    )
+    if max_norm is not None:
+        _shorten(table.detach(), indices, max_norm, norm_type)
+    skipped = padding_row("embedding", padding_idx, len(table))
+    rows: Tensor = apply(EMBEDDING, table, indices, padding_idx=skipped)
+    if not scale_grad_by_freq:
+        return rows
+    uses = indices.flatten().bincount()[indices]
+    return rows.detach() + (rows - rows.detach()) / uses[..., None]
+
+
+def _shorten(table: Tensor, indices: Tensor, max_norm: float, p: float) -> None:
+    rows = table[indices]
+    lengths = rows.norm(p, -1, keepdim=True)
+    if (lengths > max_norm).any():  # A needless edit would stop the backward pass of another use.
+        table[indices] = (rows * (max_norm / (lengths + 1e-7))).where(lengths > max_norm, rows)
 
 
 def padding_row(op: str, padding_idx: int | None, count: int) -> int | None:

@@ -28,7 +28,16 @@ def check_reduction(op: str, reduction: str, *others: str) -> None:
         raise ValueError(f"{op}: got reduction={reduction!r}, expected {known} or 'none'")
 
 
-def reduce(losses: Tensor, reduction: str) -> Tensor:
+def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """PyTorch's two older options overrule `reduction`, if either is given."""
+    if size_average is None and reduce is None:
+        return reduction
+    if reduce is not None and not reduce:
+        return "none"
+    return "mean" if size_average is None or size_average else "sum"
+
+
+def reduced(losses: Tensor, reduction: str) -> Tensor:
     if reduction == "none":
         return losses
     return losses.mean() if reduction == "mean" else losses.sum()
@@ -49,7 +58,7 @@ def matched(
 
 
 def _reduced(losses: Any, reduction: str) -> Any:
-    """`reduce`, for an op's value."""
+    """`reduced`, for an op's value."""
     if reduction == "none":
         return losses
     total = SUM(losses, dims=tuple(range(losses.ndim)), keepdim=False)
@@ -71,17 +80,45 @@ MSE_LOSS = Op(
 
 
 @export
-def mse_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
+def mse_loss(
+    input: TensorLike,
+    target: TensorLike,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: TensorLike | None = None,
+) -> Tensor:
     """The squared error (input − target)²."""
-    return apply(MSE_LOSS, *matched("mse_loss", input, target, reduction), reduction=reduction)
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    x, y = matched("mse_loss", input, target, reduction)
+    if weight is not None:
+        return _weighted("mse_loss", (x - y).square(), weight, reduction)
+    return apply(MSE_LOSS, x, y, reduction=reduction)
+
+
+def _weighted(op: str, losses: Tensor, weight: TensorLike, reduction: str) -> Tensor:
+    """The mean is over the sum of the weights."""
+    shares: Tensor = broadcasting_to(op, "weight", weight, losses).expand(losses.shape)
+    weighted = shares * losses
+    return weighted.sum() / shares.sum() if reduction == "mean" else reduced(weighted, reduction)
 
 
 @export
 @widened
-def l1_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
+def l1_loss(
+    input: TensorLike,
+    target: TensorLike,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: TensorLike | None = None,
+) -> Tensor:
     """The absolute error |input − target|."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     x, y = matched("l1_loss", input, target, reduction)
-    return reduce((x - y).abs(), reduction)
+    if weight is not None:
+        return _weighted("l1_loss", (x - y).abs(), weight, reduction)
+    return reduced((x - y).abs(), reduction)
 
 
 def _huber_loss(x: Any, target: Any, *, delta: float, reduction: str) -> Any:
@@ -104,21 +141,34 @@ HUBER_LOSS = Op(
 
 @export
 def huber_loss(
-    input: TensorLike, target: TensorLike, reduction: str = "mean", delta: float = 1.0
+    input: TensorLike,
+    target: TensorLike,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: TensorLike | None = None,
 ) -> Tensor:
     """Half the squared error up to an error of `delta`, and a straight line from there on."""
     if not delta > 0:
         raise ValueError(f"huber_loss: got delta={delta}, expected a positive number")
     x, y = matched("huber_loss", input, target, reduction)
+    if weight is not None:
+        shares = broadcasting_to("huber_loss", "weight", weight, x)
+        return reduced(shares * huber_loss(x, y, "none", delta), reduction)
     return apply(HUBER_LOSS, x, y, delta=float(delta), reduction=reduction)
 
 
 @export
 @widened
 def smooth_l1_loss(
-    input: TensorLike, target: TensorLike, *, reduction: str = "mean", beta: float = 1.0
+    input: TensorLike,
+    target: TensorLike,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
 ) -> Tensor:
     """`huber_loss` divided by its delta, `beta`, so that its straight part has slope 1."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     if not beta >= 0:
         raise ValueError(f"smooth_l1_loss: got beta={beta}, expected 0 or more")
     x, y = matched("smooth_l1_loss", input, target, reduction)
@@ -154,16 +204,18 @@ def binary_cross_entropy(
     input: TensorLike,
     target: TensorLike,
     weight: TensorLike | None = None,
-    *,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """−(p·log q + (1 − p)·log(1 − q)), for probabilities q and p. Each log stops at −100."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
     op = "binary_cross_entropy"
     q, p = matched(op, input, target, reduction)
     _check_probabilities(op, "an input", q, f" For raw scores, use {op}_with_logits")
     _check_probabilities(op, "a target", p, "")
-    losses, scale = apply(BINARY_CROSS_ENTROPY, q, p), _weight(op, "weight", weight, q)
-    return reduce(losses if scale is None else scale * losses, reduction)
+    losses, scale = apply(BINARY_CROSS_ENTROPY, q, p), broadcasting_to(op, "weight", weight, q)
+    return reduced(losses if scale is None else scale * losses, reduction)
 
 
 def _log_sigmoid(x: Any) -> Any:
@@ -185,7 +237,8 @@ def binary_cross_entropy_with_logits(
     input: TensorLike,
     target: TensorLike,
     weight: TensorLike | None = None,
-    *,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     pos_weight: TensorLike | None = None,
 ) -> Tensor:
@@ -193,35 +246,45 @@ def binary_cross_entropy_with_logits(
 
     `weight` scales each loss, and `pos_weight` only its term for the positive class.
     """
+    reduction = chosen_reduction(size_average, reduce, reduction)
     op = "binary_cross_entropy_with_logits"
     x, p = matched(op, input, target, reduction)
-    scale, for_yes = _weight(op, "weight", weight, x), _weight(op, "pos_weight", pos_weight, x)
+    scale, for_yes = (
+        broadcasting_to(op, "weight", weight, x),
+        broadcasting_to(op, "pos_weight", pos_weight, x),
+    )
     losses = apply(
         BINARY_CROSS_ENTROPY_WITH_LOGITS, x, p if for_yes is None else for_yes * p, 1 - p
     )
-    return reduce(losses if scale is None else scale * losses, reduction)
+    return reduced(losses if scale is None else scale * losses, reduction)
 
 
 @export
 @widened
 def kl_div(
-    input: TensorLike, target: TensorLike, *, reduction: str = "mean", log_target: bool = False
+    input: TensorLike,
+    target: TensorLike,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
 ) -> Tensor:
     """p·(log p − log q), for an input of log q and a target of p, or of log p.
 
     The divergence of each sample, averaged over the batch, is reduction="batchmean".
     """
+    reduction = chosen_reduction(size_average, reduce, reduction)
     check_reduction("kl_div", reduction, "batchmean")
     log_q, p = matched("kl_div", input, target, "none")
     p, log_p = (p.exp(), p) if log_target else (p, where(p == 0, 1, p).log())
     losses: Tensor = times_log(p, log_p) - times_log(p, log_q)
     if reduction == "batchmean":
         return losses.sum() / len(losses) if losses.ndim else losses
-    return reduce(losses, reduction)
+    return reduced(losses, reduction)
 
 
-def _weight(op: str, what: str, given: TensorLike | None, x: Tensor) -> Tensor | None:
-    """A weight that broadcasts to the prediction x, in its dtype."""
+def broadcasting_to(op: str, what: str, given: TensorLike | None, x: Tensor) -> Any:
+    """A weight or a label that broadcasts to the prediction x, in its dtype. None stays None."""
     if given is None:
         return None
     _, weight = colocated(op, x, given)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from nnlite.core.apply import apply
 from nnlite.core.primitives import ARGMAX, RESHAPE, SUM, WHERE
 from nnlite.core.tensor_base import wrap
-from nnlite.ops.exporting import export
 from nnlite.ops.fusion import fused
 from nnlite.ops.operands import Shape, TensorLike, same_dtype
 from nnlite.ops.windows import (
@@ -47,7 +46,6 @@ def _max_pool2d(
     return apply(SUM, WHERE(wins, values, 0), dims=(2,), keepdim=False)
 
 
-@export
 def max_pool2d(
     input: TensorLike,
     kernel_size: PairLike,

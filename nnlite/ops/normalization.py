@@ -52,12 +52,7 @@ def layer_norm(
 ) -> Tensor:
     """Give each sample mean 0 and variance 1 over its last axes, which have `normalized_shape`."""
     x, w, b = same_dtype("layer_norm", input, weight, bias)
-    shape = sizes("layer_norm", [normalized_shape])
-    if not shape or x.shape[-len(shape) :] != shape:
-        raise ValueError(
-            f"layer_norm: got an input of shape {x.shape}, expected one that ends in {shape}"
-        )
-    _check_shapes("layer_norm", shape, weight=w, bias=b)
+    shape = normalized_axes("layer_norm", x, normalized_shape, weight=w, bias=b)
     if len(shape) == 1:
         return _layer_norm(x, w, b, eps=float(eps))
     flat = [None if t is None else t.flatten(-len(shape)) for t in (w, b)]
@@ -110,7 +105,7 @@ def batch_norm(
     x, mean, var, w, b = same_dtype(op, input, running_mean, running_var, weight, bias)
     if x.ndim < 2:
         raise ValueError(f"{op}: got an input of shape {x.shape}, expected (N, C, ...)")
-    _check_shapes(op, x.shape[1:2], running_mean=mean, running_var=var, weight=w, bias=b)
+    check_shapes(op, x.shape[1:2], running_mean=mean, running_var=var, weight=w, bias=b)
     if (mean is None) != (var is None) or (mean is None and not training):
         raise ValueError(
             f"{op}: got None for a running statistic, expected both, or neither in training"
@@ -150,7 +145,17 @@ def _track(
         x._memory.note_edit("batch_norm", x.array)
 
 
-def _check_shapes(op: str, expected: Shape, **given: Tensor | None) -> None:
+def normalized_axes(op: str, x: Tensor, normalized_shape: Dims, **weights: Tensor | None) -> Shape:
+    shape = sizes(op, [normalized_shape])
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(
+            f"{op}: got an input of shape {x.shape}, expected one that ends in {shape}"
+        )
+    check_shapes(op, shape, **weights)
+    return shape
+
+
+def check_shapes(op: str, expected: Shape, **given: Tensor | None) -> None:
     for what, x in given.items():
         if is_tensor(x) and x.shape != expected:
             raise ValueError(f"{op}: got a {what} of shape {x.shape}, expected {expected}")

@@ -92,6 +92,12 @@ def _gru(
     return _scan(step, (h,), x, w_ih, b_ih, lengths, reverse)
 
 
+def _lstm_step(gates: Tensor, c: Tensor) -> Tensors:
+    write, forget, new, read = gates.chunk(4, 1)
+    c = forget.sigmoid() * c + write.sigmoid() * new.tanh()
+    return read.sigmoid() * c.tanh(), c
+
+
 @fused("lstm", saves_result=True)
 def _lstm(
     x: Tensor,
@@ -106,9 +112,27 @@ def _lstm(
     reverse: bool,
 ) -> Tensors:
     def step(share: Tensor, h: Tensor, c: Tensor) -> Tensors:
-        write, forget, new, read = (share + linear(h, w_hh, b_hh)).chunk(4, 1)
-        c = forget.sigmoid() * c + write.sigmoid() * new.tanh()
-        return read.sigmoid() * c.tanh(), c
+        return _lstm_step(share + linear(h, w_hh, b_hh), c)
+
+    return _scan(step, (h, c), x, w_ih, b_ih, lengths, reverse)
+
+
+def _projected_lstm(
+    x: Tensor,
+    h: Tensor,
+    c: Tensor,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None,
+    b_hh: Tensor | None,
+    w_hr: Tensor,
+    lengths: Tensor | None,
+    *,
+    reverse: bool,
+) -> Tensors:
+    def step(share: Tensor, h: Tensor, c: Tensor) -> Tensors:
+        h, c = _lstm_step(share + linear(h, w_hh, b_hh), c)
+        return linear(h, w_hr), c
 
     return _scan(step, (h, c), x, w_ih, b_ih, lengths, reverse)
 
@@ -124,25 +148,28 @@ def recur(
 ) -> Tensors:
     """Run a layer of one of the kinds in `GATES`, on lengths that `checked_lengths` has passed.
 
-    `state` is (h,), or (h, c) for an LSTM, and `weights` is (w_ih, w_hh, b_ih, b_hh).
+    `state` is (h,), or (h, c) for an LSTM, and `weights` is (w_ih, w_hh, b_ih, b_hh). An LSTM
+    may have a fifth, w_hr, which makes h narrower than c (Sak et al., 2014).
     """
     tensors = same_dtype(op, x, *state, *weights)
-    (steps, batch, features), hidden = tensors[0].shape, tensors[1].shape[-1]
+    steps, batch, features = tensors[0].shape
+    width, hidden = tensors[1].shape[-1], tensors[len(state)].shape[-1]
     if steps == 0:
         raise ValueError(f"{op}: got a sequence of 0 steps, expected at least 1")
     rows = GATES[kind] * hidden
-    expected = [("a state", (batch, hidden))] * len(state) + [
+    expected = [("a state", (batch, size)) for size in (width, hidden)[: len(state)]] + [
         ("weight_ih", (rows, features)),
-        ("weight_hh", (rows, hidden)),
+        ("weight_hh", (rows, width)),
         ("bias_ih", (rows,)),
         ("bias_hh", (rows,)),
-    ]
+        ("weight_hr", (width, hidden)),
+    ][: len(weights)]
     for given, (what, shape) in zip(tensors[1:], expected, strict=True):
         if given is not None and given.shape != shape:
             raise ValueError(f"{op}: got {what} of shape {given.shape}, expected {shape}")
     inputs: list[Any] = [*tensors, None if lengths is None else lengths.to(tensors[0].device)]
     if kind == "lstm":
-        return _lstm(*inputs, reverse=reverse)
+        return (_projected_lstm if len(weights) == 5 else _lstm)(*inputs, reverse=reverse)
     if kind == "gru":
         return _gru(*inputs, reverse=reverse)
     return _rnn(*inputs, reverse=reverse, nonlinearity=kind)

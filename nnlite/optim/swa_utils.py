@@ -10,7 +10,7 @@ from nnlite.core.device import DeviceLike
 from nnlite.core.grad_mode import no_grad
 from nnlite.core.tensor import Tensor
 from nnlite.nn.module import Module
-from nnlite.nn.normalization import _BatchNorm
+from nnlite.nn.modules.batchnorm import _BatchNorm
 from nnlite.ops.creation import tensor
 from nnlite.optim.lr_scheduler.base import LRScheduler
 from nnlite.optim.optimizer import Optimizer

@@ -129,3 +129,10 @@ def test_pretrained_vectors_are_frozen_by_default_and_keep_their_padding_row():
     rows.sum().backward()
     assert rows[0].tolist() == [1, 2] and layer.weight.grad.tolist() == [[0, 0], [2, 2]]
     assert repr(layer) == "Embedding(2, 2, padding_idx=0)"
+
+
+def test_the_adaptive_softmax_scores_all_classes_as_it_scores_the_targets():
+    layer, x = nn.AdaptiveLogSoftmaxWithLoss(8, 9, [2, 5], 2.0), nnlite.randn(9, 8)
+    scores = layer.log_prob(x)
+    assert scores.diagonal().allclose(layer(x, nnlite.arange(9)).output, atol=1e-6)
+    assert scores.exp().sum(1).allclose(nnlite.ones(9)) and layer.predict(x).equal(scores.argmax(1))

@@ -108,9 +108,6 @@ MISTAKES = {
         "LSTM: got lengths of dtype float32": lambda: nn.LSTM(3, 4)(STEPS, lengths=[2.5, 1]),
         "embedding: got indices of dtype float32": lambda: nn.Embedding(3, 2)(STEPS),
         "got attn_mask of dtype int64": lambda: attend(attn_mask=ones(5, 5).long()),
-        "proj_size": lambda: nn.LSTM(3, 4, proj_size=2),
-        "max_norm": lambda: nn.Embedding(3, 4, max_norm=1),
-        "return_indices": lambda: nn.MaxPool2d(2, return_indices=True),
     },
     IndexError: {
         "embedding: index 3 is out of range, expected 0 to 2": lambda: nn.Embedding(3, 2)(

@@ -29,7 +29,8 @@ SHAPE = (90, 40, 3, 2)
 
 
 def test_every_initialiser_is_compared():
-    assert {name for name, _ in CALLS} == set(init.__all__) - {"calculate_gain", "eye_"}
+    compared_exactly = {"calculate_gain", "dirac_", "eye_", "sparse_"}
+    assert {name for name, _ in CALLS} == set(init.__all__) - compared_exactly
 
 
 @pytest.mark.parametrize(("name", "options"), CALLS)

@@ -182,12 +182,53 @@ TABLE = [
     Row("CrossEntropyLoss", unit(4), ignore_index=1, label_smoothing=0.2).on(
         SEQUENCES, integers(4, 3, 9)
     ),
+    # What PyTorch keeps no samples of.
+    *(Row(name, 0).on(IMAGES[0]) for name in ["Dropout1d", "AlphaDropout", "FeatureAlphaDropout"]),
+    Row("Dropout3d", 1).on(IMAGES),
+    Row("RReLU", 0.25, 0.25).on(ROWS),
+    Row("Hardsigmoid").on(9 + ROWS),
+    Row("PixelShuffle", 2).on(IMAGES),
+    Row("PixelUnshuffle", 2).on(IMAGES[:, :, 1:]),
+    Row("ChannelShuffle", 2).on(IMAGES),
+    Row("Unfold", (3, 2), 2, 1, 2).on(IMAGES),
+    Row("Fold", (4, 4), 2).on(SEQUENCES),
+    Row("MaxUnpool1d", 3, 1).on(ROWS, np.tile([0, 2, 2, 5], (5, 1))),
+    Row("MaxUnpool2d", 2).on(SEQUENCES, np.arange(108).reshape(3, 4, 9), (9, 19)),
+    Row("MaxUnpool3d", 2, 2, 1).on(IMAGES, np.arange(336).reshape(2, 4, 7, 6)),
+    Row("UpsamplingNearest2d", scale_factor=2).on(IMAGES),
+    Row("UpsamplingBilinear2d", (3, 9)).on(IMAGES),
+    Row("CosineSimilarity").on(ROWS, np.zeros((1, 4))),
+    Row("PairwiseDistance", 1, keepdim=True).on(ROWS, normal(4)),
+    Row("Embedding", 4, 3, 1, 1.0, 1.0, True).on(integers(4, 2, 5)),
+    Row("EmbeddingBag", 4, 3, max_norm=1.0, padding_idx=0).on(integers(4, 3, 5)),
+    Row("EmbeddingBag", 9, 3, mode="max").on(np.arange(9), np.array([0, 4, 4, 5])),
+    Row("SyncBatchNorm", 4).on(SEQUENCES),
+    Row("DataParallel", Row("Linear", 4, 3)).on(ROWS),
+    Row("LSTM", 4, 6, 2, bidirectional=True, proj_size=3).on(ROWS, (normal(4, 3), normal(4, 6))),
+    Row("MultiheadAttention", 8, 2, 0.0, True, True, True, 4, 4).on(
+        TOKENS, STEPS, STEPS, ABSENT, True, LATER, is_causal=True
+    ),
+    Row("TransformerDecoder", Row("TransformerDecoderLayer", 8, 2, 16, 0.0), 2).on(
+        TOKENS, normal(5, 3, 8), LATER, memory_key_padding_mask=ABSENT
+    ),
+    Row("AdaptiveLogSoftmaxWithLoss", 4, 9, [2, 5], 2.0).on(ROWS, np.array([0, 8, 2, 4, 5])),
+    Row("TripletMarginLoss", 2.0, 1, swap=True).on(ROWS, normal(5, 4), normal(5, 4)),
+    Row("TripletMarginWithDistanceLoss", distance_function=Row("CosineSimilarity")).on(
+        ROWS, normal(5, 4), normal(5, 4)
+    ),
+    Row("NLLLoss2d", None, False, 1).on(IMAGES, integers(4, 2, 7, 6)),
+    Row("CrossEntropyLoss", None, None, 1, False).on(ROWS, integers(4, 5)),
 ]
 each_row = pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
 
-#: These have no forward pass. See test_containers.py and test_module.py.
+#: These have no forward pass of their own. See test_containers.py and test_module.py.
 HOLDERS = {"Module", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList"}
-MODULES = [name for name in nn.__all__ if name[0].isupper() and name != "Parameter"]
+BASES = {"RNNBase", "RNNCellBase"}
+MODULES = [
+    name
+    for name in nn.__all__
+    if name[0].isupper() and issubclass(getattr(nn, name), nn.Module) and name not in BASES
+]
 
 
 @pytest.fixture
@@ -195,8 +236,38 @@ def torch():
     return pytest.importorskip("torch")
 
 
-def test_every_module_has_a_row():
-    assert {row.name for row in TABLE} == set(MODULES) - HOLDERS
+def test_every_module_has_a_row_or_samples_of_pytorchs():
+    from tests.nn.test_pytorchs_samples import SAMPLED
+
+    lazy = {name for name in MODULES if name.startswith("Lazy")}
+    assert {row.name for row in TABLE} | set(SAMPLED) | lazy == set(MODULES) - HOLDERS
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        Row("LazyLinear", 3).on(ROWS),
+        Row("LazyConv2d", 6, 3, groups=2, bias=False).on(IMAGES),
+        Row("LazyConvTranspose1d", 2, 3).on(SEQUENCES[0]),
+        Row("LazyBatchNorm1d", affine=False).on(ROWS),
+        Row("LazyBatchNorm2d").on(IMAGES),
+        Row("LazyBatchNorm3d").on(IMAGES[:, :, None]),
+    ],
+    ids=lambda row: row.name,
+)
+def test_a_lazy_layer_becomes_the_plain_one_and_keeps_its_parameters(torch, row):
+    ours, loaded, theirs = row.build(nnlite), row.build(nnlite), row.build(torch)
+    before = list(ours.parameters())
+    (y,), _ = (row.run(*pair)[0] for pair in [(nnlite, ours), (torch, theirs)])
+    assert repr(ours) == repr(theirs) and y.std() > 0
+    assert [(id(x), type(x)) for x in ours.parameters()] == [(id(x), nn.Parameter) for x in before]
+    loaded.load_state_dict(arrays_of(theirs))
+    assert_same(row.run(nnlite, loaded.eval())[0], row.run(torch, theirs.eval())[0], 1e-5)
+
+
+@each_row
+def test_printing_is_pytorchs(torch, row):
+    assert repr(row.build(nnlite)) == repr(row.build(torch))
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -204,7 +275,7 @@ def test_arguments_have_pytorchs_places_and_defaults(torch, name):
     ours, theirs = (
         inspect.signature(getattr(e.nn, name).__init__).parameters for e in (nnlite, torch)
     )
-    if "kwargs" in theirs:  # PyTorch reads these by hand. The table passes them by position.
+    if "kwargs" in theirs or "options" in ours:  # These are passed on. The table has their places.
         return
     for place, argument in enumerate(ours.values()):
         if argument.kind is not argument.VAR_POSITIONAL and not callable(argument.default):
@@ -267,6 +338,11 @@ LARGE = [
     Row("BatchNorm1d", 5),
     Row("BatchNorm2d", 5),
     Row("LayerNorm", 5),
+    Row("GroupNorm", 1, 5),
+    Row("PReLU", 5),
+    Row("Bilinear", 4, 2, 900),
+    Row("Conv3d", 2, 900, 2),
+    Row("MultiheadAttention", 200, 2, add_bias_kv=True, kdim=5),
     Row("RNN", 5, 300),
     Row("GRU", 5, 100, bidirectional=True),
     Row("LSTM", 5, 100, 2),

@@ -53,6 +53,51 @@ def order_of_parts(e):
 
 
 @story
+def buffers_as_attributes(e):
+    m = e.nn.Module()
+    m.kept, m.cache = e.nn.Buffer(e.arange(2)), e.nn.Buffer(e.ones(1), persistent=False)
+    return values(m.state_dict()), [(name, x.element_size()) for name, x in m.named_buffers()]
+
+
+@story
+def a_batch_norm_saved_before_it_counted_batches(e):
+    state = {k: x for k, x in e.nn.BatchNorm1d(1).state_dict().items() if "batches" not in k}
+    return repr(e.nn.BatchNorm1d(1).load_state_dict(state))
+
+
+@story
+def layers_built_on_the_private_bases(e):
+    class Summed(e.nn.modules.loss._Loss):
+        pass
+
+    pair, bases = e.nn.modules.utils._pair, e.nn.modules
+    conv = bases.conv._ConvNd(
+        1, 2, pair(3), pair(1), pair(0), pair(1), False, pair(0), 1, True, "zeros"
+    )
+    layers = e.nn.BatchNorm2d(1), e.nn.InstanceNorm2d(1)
+    kinds = [isinstance(layer, bases.batchnorm._BatchNorm) for layer in layers]
+    names = e.nn.LSTM(1, 2, bias=False, bidirectional=True, proj_size=1)._all_weights
+    return Summed(False).reduction, repr(conv), kinds, names
+
+
+@story
+def less_usual_helpers(e):
+    rnn = e.nn.utils.rnn
+    sequences = rnn.unpack_sequence(rnn.pack_sequence([e.arange(1), e.arange(3)], False))
+    filters, sparse = e.nn.init.dirac_(e.ones(6, 2, 3, 2), 2), e.nn.init.sparse_(e.ones(5, 3), 0.3)
+    mask, order = e.nn.Transformer.generate_square_subsequent_mask(2), e.tensor([2, 0, 1])
+    found = *sequences, filters, (sparse == 0).sum(0), mask, rnn.invert_permutation(order)
+    return [x.tolist() for x in found], e.nn.init._calculate_fan_in_and_fan_out(filters)
+
+
+@story
+def a_hard_gumbel_softmax(e):
+    logits = weight(e, 0, 90, 0)
+    y = e.nn.functional.gumbel_softmax(logits, hard=True)
+    return y.tolist(), y.requires_grad
+
+
+@story
 def writing_to_the_tables(e):
     m = e.nn.Sequential(scaler(e, 2), scaler(e, 3))
     m._modules["extra"] = scaler(e, 5)

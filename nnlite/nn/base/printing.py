@@ -4,9 +4,12 @@ from nnlite.nn.base.registry import Registry
 
 
 class Printing(Registry):
+    #: How a built-in layer prints its options, with attribute names in braces.
+    _repr_format = ""
+
     def extra_repr(self) -> str:
         """The options to print after the module's name."""
-        return ""
+        return self._repr_format.format_map(vars(self))
 
     def _get_name(self) -> str:
         return type(self).__name__

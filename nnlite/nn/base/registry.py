@@ -19,7 +19,7 @@ from collections.abc import (
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from nnlite.core.tensor import Tensor
-from nnlite.nn.parameter import Parameter
+from nnlite.nn.parameter import Buffer, Parameter
 from nnlite.ops.operands import TensorLike, read
 
 if TYPE_CHECKING:
@@ -155,6 +155,8 @@ class Registry:
         kinds, owner = vars(self).get("_part_kinds"), type(self).__name__
         if kinds is None and isinstance(value, Registry | Parameter):
             raise AttributeError(f"{owner}: call super().__init__() before setting {name}")
+        if isinstance(value, Buffer):
+            self.register_buffer(name, value, value.persistent)
         if not kinds or name not in kinds or isinstance(value, Parameter | None):
             return value
         if kinds[name] == BUFFERS:

@@ -1,6 +1,6 @@
 """Helpers around modules and their gradients."""
 
-from nnlite.nn.utils import rnn
+from nnlite.nn.utils import parametrizations, parametrize, rnn
 from nnlite.nn.utils.clip_grad import (
     clip_grad_norm,
     clip_grad_norm_,
@@ -8,6 +8,13 @@ from nnlite.nn.utils.clip_grad import (
     clip_grad_value_,
     clip_grads_with_norm_,
     get_total_norm,
+)
+from nnlite.nn.utils.convert_parameters import parameters_to_vector, vector_to_parameters
+from nnlite.nn.utils.weight_hooks import (
+    remove_spectral_norm,
+    remove_weight_norm,
+    spectral_norm,
+    weight_norm,
 )
 
 __all__ = [
@@ -17,5 +24,13 @@ __all__ = [
     "clip_grad_value_",
     "clip_grads_with_norm_",
     "get_total_norm",
+    "parameters_to_vector",
+    "parametrizations",
+    "parametrize",
+    "remove_spectral_norm",
+    "remove_weight_norm",
     "rnn",
+    "spectral_norm",
+    "vector_to_parameters",
+    "weight_norm",
 ]

@@ -21,10 +21,13 @@ from nnlite.ops.recurrent import Lengths, checked_lengths
 
 __all__ = [
     "PackedSequence",
+    "invert_permutation",
     "pack_padded_sequence",
     "pack_sequence",
     "pad_packed_sequence",
     "pad_sequence",
+    "unpack_sequence",
+    "unpad_sequence",
 ]
 
 
@@ -111,6 +114,25 @@ def pad_packed_sequence(
         raise ValueError(f"{op}: got total_length={total_length}, expected at least {longest}")
     x, lengths = unpack(op, sequence, total_length or longest, padding_value)
     return x.transpose(0, 1) if batch_first else x, lengths.cpu()
+
+
+def unpad_sequence(
+    padded_sequences: Tensor, lengths: Lengths, batch_first: bool = False
+) -> list[Tensor]:
+    """The inverse of `pad_sequence`: each sequence, cut to its length."""
+    x = padded_sequences if batch_first else padded_sequences.transpose(0, 1)
+    counts = checked_lengths("unpad_sequence", lengths, x.shape[1], len(x)).tolist()
+    return [sequence[:count].clone() for sequence, count in zip(x, counts, strict=True)]
+
+
+def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
+    """The inverse of `pack_sequence`."""
+    return unpad_sequence(*pad_packed_sequence(packed_sequences))
+
+
+def invert_permutation(permutation: Tensor | None) -> Tensor | None:
+    """The indices that undo these."""
+    return None if permutation is None else permutation.argsort()
 
 
 def unpack(op: str, packed: PackedSequence, steps: int, fill: float = 0) -> tuple[Tensor, Tensor]:

@@ -154,7 +154,7 @@ ROWS = [
     Op(
         "dropout2d",
         dropout(3, 4),
-        [refuses(ValueError, "(4, 4)", IMAGES[0, 0])],
+        [refuses(ValueError, "(4,)", IMAGES[0, 0, 0])],
         oracle=with_our_mask(F.dropout2d),
     ),
 ]

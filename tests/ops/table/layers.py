@@ -258,7 +258,7 @@ ROWS = [
             refuses(ValueError, "exactly one", IMAGES, 2, 2),
             refuses(ValueError, "one for each axis", IMAGES, (2, 2, 2)),
             refuses(ValueError, "at least one sample", IMAGES, scale_factor=0.1),
-            refuses(ValueError, "'bicubic'", IMAGES, 2, mode="bicubic"),
+            refuses(ValueError, "'trilinear'", IMAGES, 2, mode="trilinear"),
             refuses(ValueError, "align_corners", IMAGES, 2, align_corners=True),
             refuses(ValueError, "(2, 3)", MATRIX, 2),
         ],

@@ -14,17 +14,28 @@ from nnlite.nn.module import Module
 from nnlite.nn.parameter import new_parameter
 from nnlite.nn.utils.rnn import PackedSequence, repack, unpack
 from nnlite.ops.dropout import check_probability, dropout
+from nnlite.ops.exporting import export
 from nnlite.ops.joining import cat, stack
 from nnlite.ops.operands import Shape, TensorLike, same_dtype
 from nnlite.ops.recurrent import GATES, Lengths, checked_lengths, recur
 
-_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
+#: The options that are printed if they are changed.
+_USUAL = {
+    "proj_size": 0,
+    "num_layers": 1,
+    "bias": True,
+    "batch_first": False,
+    "dropout": 0,
+    "bidirectional": False,
+}
 
 
 class _Recurrent(Module):
     """What layers and cells share. Inside, a state is a list: [h], or [h, c] for an LSTM."""
 
     _kind: str
+    proj_size = 0
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
@@ -47,14 +58,21 @@ class _Recurrent(Module):
         self, suffix: str, features: int, device: DeviceLike | None, dtype: DType | None
     ) -> None:
         rows = GATES[self._kind] * self.hidden_size
-        shapes = (rows, features), (rows, self.hidden_size), (rows,), (rows,)
+        bias = (rows,) if self.bias else None
+        projection = (self.proj_size, self.hidden_size) if self.proj_size else None
+        shapes = (
+            (rows, features),
+            (rows, self.proj_size or self.hidden_size),
+            bias,
+            bias,
+            projection,
+        )
         for name, shape in zip(_WEIGHTS, shapes, strict=True):
-            wanted = self.bias or name.startswith("weight")
-            weight = new_parameter(*shape, device=device, dtype=dtype) if wanted else None
+            weight = new_parameter(*shape, device=device, dtype=dtype) if shape else None
             setattr(self, name + suffix, weight)
 
     def _weights(self, suffix: str) -> list[Tensor | None]:
-        return [getattr(self, name + suffix) for name in _WEIGHTS]
+        return [getattr(self, name + suffix) for name in _WEIGHTS[: 5 if self.proj_size else 4]]
 
     def reset_parameters(self) -> None:
         bound = 1 / math.sqrt(self.hidden_size)
@@ -64,7 +82,7 @@ class _Recurrent(Module):
     def _read_input(self, input: TensorLike, suffix: str, batched: tuple[str, ...]) -> Tensor:
         """The input, whose leading axes are those named in `batched`, or those without N."""
         name = type(self).__name__
-        x: Tensor = same_dtype(name, input, self._weights(suffix)[0])[0]
+        x: Tensor = same_dtype(name, input, getattr(self, f"weight_ih{suffix}"))[0]
         if x.ndim - len(batched) not in (0, 1) or x.shape[-1] != self.input_size:
             raise ValueError(
                 f"{name}: got an input of shape {x.shape}, "
@@ -72,16 +90,18 @@ class _Recurrent(Module):
             )
         return x
 
-    def _read_state(self, hx: Any, x: Tensor, shape: Shape) -> list[Tensor]:
+    def _read_state(self, hx: Any, x: Tensor, leading: Shape) -> list[Tensor]:
         name, paired = type(self).__name__, self._kind == "lstm"
+        widths = (self.proj_size or self.hidden_size, self.hidden_size)[: 1 + paired]
+        shapes = [(*leading, width) for width in widths]
         if hx is None:
-            return [x.new_zeros(shape)] * (1 + paired)
+            return [x.new_zeros(shape) for shape in shapes]
         parts = hx if isinstance(hx, tuple | list) else [hx]
         if len(parts) != 1 + paired or any(part is None for part in parts):
             expected = "a pair of tensors (h, c)" if paired else "one tensor"
             raise TypeError(f"{name}: got a state of type {type(hx).__name__}, expected {expected}")
         _, *state = same_dtype(name, x, *parts)
-        for part in state:
+        for part, shape in zip(state, shapes, strict=True):
             if part.shape != shape:
                 raise ValueError(f"{name}: got a state of shape {part.shape}, expected {shape}")
         return state
@@ -90,10 +110,15 @@ class _Recurrent(Module):
         return tuple(state) if self._kind == "lstm" else state[0]
 
     def extra_repr(self) -> str:
-        return f"{self.input_size}, {self.hidden_size}"
+        changed = [name for name, usual in _USUAL.items() if getattr(self, name, usual) != usual]
+        options = "".join(f", {name}={getattr(self, name)}" for name in changed)
+        return f"{self.input_size}, {self.hidden_size}{options}"
 
 
-class _Layers(_Recurrent):
+@export
+class RNNBase(_Recurrent):
+    """What `RNN`, `GRU` and `LSTM` share."""
+
     def __init__(
         self,
         input_size: int,
@@ -103,7 +128,7 @@ class _Layers(_Recurrent):
         batch_first: bool = False,
         dropout: float = 0.0,
         bidirectional: bool = False,
-        *,
+        proj_size: int = 0,
         device: DeviceLike | None = None,
         dtype: DType | None = None,
     ) -> None:
@@ -111,11 +136,17 @@ class _Layers(_Recurrent):
         check_probability(f"{type(self).__name__}'s dropout", dropout)
         if num_layers < 1:
             raise ValueError(f"{type(self).__name__}: got num_layers={num_layers}, expected >= 1")
+        if proj_size and not (self._kind == "lstm" and 0 < proj_size < hidden_size):
+            raise ValueError(
+                f"{type(self).__name__}: got proj_size={proj_size}, "
+                "expected 0 or, for an LSTM, less than hidden_size"
+            )
+        self.proj_size = proj_size
         self.num_layers, self.batch_first = num_layers, batch_first
         self.dropout, self.bidirectional = dropout, bidirectional
         self._directions = ("", "_reverse") if bidirectional else ("",)
         for layer in range(num_layers):
-            features = len(self._directions) * hidden_size if layer else input_size
+            features = len(self._directions) * (proj_size or hidden_size) if layer else input_size
             for direction in self._directions:
                 self._add_weights(f"_l{layer}{direction}", features, device, dtype)
         self.reset_parameters()
@@ -139,8 +170,8 @@ class _Layers(_Recurrent):
         single = x.ndim == 2
         x = x.unsqueeze(1) if single else x.transpose(0, 1) if self.batch_first else x
         if single and hx is not None:
-            shape = (self.num_layers * len(self._directions), self.hidden_size)
-            hx = [part.unsqueeze(1) for part in self._read_state(hx, x, shape)]
+            leading = (self.num_layers * len(self._directions),)
+            hx = [part.unsqueeze(1) for part in self._read_state(hx, x, leading)]
         counts = None if lengths is None else checked_lengths(name, lengths, len(x), x.shape[1])
         y, state = self._run(x, hx, counts)
         if single:
@@ -149,7 +180,7 @@ class _Layers(_Recurrent):
 
     def _run(self, x: Tensor, hx: Any, lengths: Tensor | None) -> tuple[Tensor, list[Tensor]]:
         name, count = type(self).__name__, self.num_layers * len(self._directions)
-        first = self._read_state(hx, x, (count, x.shape[1], self.hidden_size))
+        first = self._read_state(hx, x, (count, x.shape[1]))
         finals: list[list[Tensor]] = []
         for layer in range(self.num_layers):
             x = dropout(x, self.dropout, self.training and layer > 0)
@@ -165,16 +196,24 @@ class _Layers(_Recurrent):
             return x, [part.unsqueeze(0) for part in finals[0]]
         return x, [stack(parts) for parts in zip(*finals, strict=True)]
 
+    @property
+    def _all_weights(self) -> list[list[str]]:
+        ends = [
+            f"_l{i}{direction}" for i in range(self.num_layers) for direction in self._directions
+        ]
+        return [[n + end for n in _WEIGHTS if getattr(self, n + end) is not None] for end in ends]
+
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        """The weights of each layer and direction."""
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
+
     def flatten_parameters(self) -> None:
         """A hint to cuDNN in PyTorch. There is nothing to do here."""
 
-    def extra_repr(self) -> str:
-        defaults = {"num_layers": 1, "batch_first": False, "dropout": 0, "bidirectional": False}
-        changed = [name for name, default in defaults.items() if getattr(self, name) != default]
-        return ", ".join([super().extra_repr(), *(f"{n}={getattr(self, n)}" for n in changed)])
 
-
-class RNN(_Layers):
+@export
+class RNN(RNNBase):
     """h′ = tanh(W·x + U·h + b), or the same with "relu". Returns (outputs, h)."""
 
     _kind = "tanh"
@@ -192,19 +231,24 @@ class RNN(_Layers):
         self._set_nonlinearity(nonlinearity)
 
 
-class GRU(_Layers):
+@export
+class GRU(RNNBase):
     """Gated recurrent units (Cho et al., 2014). Returns (outputs, h)."""
 
     _kind = "gru"
 
 
-class LSTM(_Layers):
+@export
+class LSTM(RNNBase):
     """Long short-term memory (Hochreiter and Schmidhuber, 1997). Returns (outputs, (h, c))."""
 
     _kind = "lstm"
 
 
-class _Cell(_Recurrent):
+@export
+class RNNCellBase(_Recurrent):
+    """What the three cells share."""
+
     def __init__(
         self,
         input_size: int,
@@ -221,13 +265,14 @@ class _Cell(_Recurrent):
         """The state after one (N, in) or (in,) input."""
         x = self._read_input(input, "", ("N",))
         shape = (*x.shape[:-1], self.hidden_size)
-        state = [part.reshape(-1, self.hidden_size) for part in self._read_state(hx, x, shape)]
+        state = [part.reshape(-1, self.hidden_size) for part in self._read_state(hx, x, shape[:-1])]
         step = x.reshape(1, -1, self.input_size)
         _, *state = recur(type(self).__name__, self._kind, step, state, self._weights(""))
         return self._result([part.reshape(shape) for part in state])
 
 
-class RNNCell(_Cell):
+@export
+class RNNCell(RNNCellBase):
     """One step of `RNN`. Returns h."""
 
     _kind = "tanh"
@@ -244,14 +289,19 @@ class RNNCell(_Cell):
         super().__init__(input_size, hidden_size, bias, device, dtype)
         self._set_nonlinearity(nonlinearity)
 
+    def extra_repr(self) -> str:
+        return super().extra_repr() + ", nonlinearity=relu" * (self.nonlinearity == "relu")
 
-class GRUCell(_Cell):
+
+@export
+class GRUCell(RNNCellBase):
     """One step of `GRU`. Returns h."""
 
     _kind = "gru"
 
 
-class LSTMCell(_Cell):
+@export
+class LSTMCell(RNNCellBase):
     """One step of `LSTM`. Returns (h, c)."""
 
     _kind = "lstm"
