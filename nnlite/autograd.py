@@ -83,12 +83,11 @@ def _listed(op: str, tensors: Tensors) -> list[Tensor]:
 def _seeds(roots: list[Tensor], seeds: Seeds) -> list[Tensor | None]:
     if seeds is None:
         return [None] * len(roots)
-    listed = seeds if isinstance(seeds, Sequence) else [seeds]
+    listed = seeds if isinstance(seeds, (tuple, list)) else [seeds]
     if len(listed) != len(roots):
         raise ValueError(f"backward: got {len(listed)} gradients, expected {len(roots)}")
     return [
-        None if g is None else colocated("backward", y, g)[1]
-        for y, g in zip(roots, listed, strict=True)
+        None if g is None else colocated("backward", roots[i], g)[1] for i, g in enumerate(listed)
     ]
 
 

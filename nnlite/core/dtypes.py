@@ -1,5 +1,6 @@
 """Element types. They are NumPy's dtypes, combined by PyTorch's rules."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -31,6 +32,7 @@ float32: DType = np.dtype("float32")
 float64: DType = np.dtype("float64")
 
 _KINDS = {"b": 0, "u": 1, "i": 1, "f": 2}
+_CLASSES = {type(dtype) for dtype in (bool_, uint8, int32, int64, float16, float32, float64)}
 _default = float32
 
 
@@ -49,6 +51,8 @@ def set_default_dtype(dtype: DType, /) -> None:
 
 def checked(op: str, dtype: Any) -> DType:
     """`dtype` as a dtype that a tensor can hold."""
+    if type(dtype) in _CLASSES and dtype.isnative:
+        return dtype  # type: ignore[no-any-return]
     result: DType = np.dtype(dtype)
     if result.kind not in _KINDS or result.itemsize > 8 or not result.isnative:
         raise TypeError(f"{op}: got dtype {result}, expected booleans, integers or floats")
@@ -76,17 +80,22 @@ def promote(*tiers: Iterable[DType]) -> DType:
     only if it brings a higher kind (bool < integer < float). So float32 * 0.5 stays float32, and
     int64 * float32 is float32, where NumPy would give float64.
     """
-    result: DType | None = None
-    for tier in tiers:
-        if dtypes := list(tier):
-            kind = max(_KINDS[dtype.kind] for dtype in dtypes)
-            if result is None or kind > _KINDS[result.kind]:
-                result = np.result_type(*(d for d in dtypes if _KINDS[d.kind] == kind))
+    result = _promoted(*map(frozenset, tiers))
     return _default if result is None else result
+
+
+@functools.cache
+def _promoted(*tiers: frozenset[DType]) -> DType | None:
+    result: DType | None = None
+    for dtypes in filter(None, tiers):
+        kind = max(_KINDS[dtype.kind] for dtype in dtypes)
+        if result is None or kind > _KINDS[result.kind]:
+            result = np.result_type(*(d for d in dtypes if _KINDS[d.kind] == kind))
+    return result
 
 
 def of_number(number: Any) -> DType:
     """The dtype of a Python or NumPy scalar, which has a kind but no say in the width."""
-    if isinstance(number, bool | np.bool_):
+    if isinstance(number, (bool, np.bool_)):
         return bool_
-    return int64 if isinstance(number, int | np.integer) else _default
+    return int64 if isinstance(number, (int, np.integer)) else _default

@@ -23,8 +23,8 @@ def of(
     retain = create_graph if retain_graph is None else retain_graph
     totals = tape.walk(list(map(tape.seed, roots, grads)), set(sources), retain, create_graph)
     return [
-        totals[source][x._result_index] if source in totals else None
-        for x, source in zip(inputs, sources, strict=True)
+        totals[at][inputs[i]._result_index] if at in totals else None
+        for i, at in enumerate(sources)
     ]
 
 

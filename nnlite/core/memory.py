@@ -13,21 +13,41 @@ from nnlite.core.device import Array
 clock = itertools.count(1)
 
 
+class _Latest:
+    #: The time of an edit of any tensor. While it stays the same, nothing has been edited.
+    time = 0
+
+
+latest_edit = _Latest()
+
+
+def edit_now(op: str) -> tuple[int, str]:
+    latest_edit.time = time = next(clock)
+    return time, op
+
+
 class Memory:
     #: The time of the last edit in place, and the name of its op.
     last_edit = (0, "")
-    #: The last few.
-    edits: deque[tuple[int, str]] | None = None
+    #: The last few before that one.
+    _earlier: deque[tuple[int, str]] | None = None
     #: False only while one tensor, and nothing else, can see this memory.
     shared = True
     #: Reshaped copies that stand for views, each with its source. Edits keep them equal.
     _mirrors: tuple[tuple[weakref.ref[Array], Array], ...] = ()
 
+    @property
+    def edits(self) -> list[tuple[int, str]]:
+        """The last few, oldest first."""
+        return [*(self._earlier or ()), self.last_edit]
+
     def note_edit(self, op: str, written: Array) -> None:
-        self.last_edit = next(clock), op
-        if self.edits is None:
-            self.edits = deque(maxlen=64)
-        self.edits.append(self.last_edit)
+        if self._earlier is not None:
+            self._earlier.append(self.last_edit)
+        elif self.last_edit[0]:
+            self._earlier = deque([self.last_edit], 64)
+        latest_edit.time = time = next(clock)
+        self.last_edit = time, op
         if self._mirrors:
             self._update_mirrors(written)
 

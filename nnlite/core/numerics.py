@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnlite.core.device import Array, DeviceLike, array_module
+from nnlite.core.dtypes import DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -16,6 +17,9 @@ _CACHE_LINE = 64
 _SHORT_SUM = 2048
 #: A BLAS adds in blocks, and so stays accurate for longer.
 _SHORT_PRODUCT = 2**14
+
+#: What `ndarray.sum` calls.
+_add_up: Callable[..., Any] = np.add.reduce
 
 _ignoring = contextvars.Context()
 _ignoring.run(np.seterr, all="ignore")
@@ -30,14 +34,18 @@ def quiet(function: Function) -> Function:
 
 def module_of(array: Any) -> Any:
     """NumPy or CuPy, whichever holds the array."""
-    return np if isinstance(array, np.ndarray | np.generic) else array_module("cuda")
+    return np if isinstance(array, (np.ndarray, np.generic)) else array_module("cuda")
 
 
-def filled(shape: Sequence[int], value: Any, dtype: Any, device: DeviceLike | None) -> Array:
+def filled(shape: Sequence[int], value: Any, dtype: DType, device: DeviceLike | None) -> Array:
     """A new array. A large one starts on a cache line, so that no vector load straddles two."""
-    xp, size = array_module(device), math.prod(shape) * np.dtype(dtype).itemsize
-    if xp is not np or size < 512 * _CACHE_LINE:
+    xp, size = array_module(device), math.prod(shape) * dtype.itemsize
+    if xp is not np:
         array: Array = xp.full(shape, value, dtype)
+        return array
+    if size < 512 * _CACHE_LINE:
+        array = np.empty(shape, dtype)
+        array[...] = np.asarray(value)
         return array
     memory = np.empty(size + _CACHE_LINE, np.uint8)
     array = np.ndarray(shape, dtype, memory.data, -memory.ctypes.data % _CACHE_LINE)
@@ -57,6 +65,8 @@ def stretched(array: Any, shape: tuple[int, ...]) -> Any:
 
 def accurate_sum(array: Any, dims: tuple[int, ...], keepdim: bool) -> Any:
     """NumPy adds in pairs only along memory. Across it the error grows, so use more digits."""
+    if array.size <= _SHORT_SUM and type(array) is np.ndarray:
+        return _add_up(array, dims, array.dtype, None, keepdim)
     if array.size <= _SHORT_SUM or array.dtype.kind != "f":
         return array.sum(dims, array.dtype, keepdims=keepdim)
     last = tuple(range(array.ndim - len(dims), array.ndim))

@@ -30,10 +30,11 @@ class Op:
     ) -> None:
         self.name, self.value, self.derivatives, self.kind = name, value, derivatives, kind
         self.is_differentiable = bool(derivatives)
-        #: The names of the inputs, and then of the result.
-        self.operands = (*_parameters(value), "result")
         #: For each input, the names that its derivative asks for after g.
         self.reads = [_parameters(d)[1:] if d else () for d in derivatives]
+        #: Those among them that must be saved, with their places among the inputs and the result.
+        operands = list(enumerate([*_parameters(value), "result"]))
+        self.saves = [[(name, i) for i, name in operands if name in names] for names in self.reads]
         self.saves_result = any("result" in names for names in self.reads)
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
@@ -50,20 +51,18 @@ class Op:
     def save(self, needs: Sequence[Any], operands: Sequence[Any]) -> dict[Any, Any]:
         """The operands that the needed derivatives will read."""
         saved = {}
-        for need, names in zip(needs, self.reads, strict=True):
-            for name in names if need else ():
-                if name in self.operands:
-                    saved[name] = operands[self.operands.index(name)]
+        for i, need in enumerate(needs):
+            if need:
+                for name, place in self.saves[i]:
+                    saved[name] = operands[place]
         return saved
 
     def backward(self, needs: Sequence[bool], grads: Sequence[Any], known: dict[Any, Any]) -> Any:
         """The gradient of each input that needs one. `known` has the saves and the options."""
-        found = []
-        for need, derivative, names in zip(needs, self.derivatives, self.reads, strict=True):
-            if need and derivative:
-                found.append(derivative(grads[0], *[known[name] for name in names]))
-            else:
-                found.append(None)
+        found = [None] * len(needs)
+        for i, derivative in enumerate(self.derivatives):
+            if needs[i] and derivative:
+                found[i] = derivative(grads[0], *[known[name] for name in self.reads[i]])
         return found
 
     def __repr__(self) -> str:

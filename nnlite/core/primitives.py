@@ -104,6 +104,6 @@ MATMUL: Op = Op(
 # An op with no derivative, such as the position of the largest element, is never recorded.
 ARGMAX = Op(
     "argmax",
-    lambda x, *, dim: x.argmax(dim, keepdims=True).astype(np.int64, copy=False),
-    kind="along_dim",
+    lambda x, *, dim, keepdim: x.argmax(dim, keepdims=keepdim).astype(np.int64, copy=False),
+    kind="reduction",
 )

@@ -16,8 +16,7 @@ from nnlite.core.device import Array
 from nnlite.core.dtypes import DType, float16, float32
 from nnlite.core.numerics import without_warnings
 from nnlite.core.op import Formula, Op, Options
-from nnlite.core.tensor_base import TensorBase, wrap
-from nnlite_kernels import Backward, interrupts, settings
+from nnlite_kernels import interrupts, settings
 
 
 class _Last(threading.local):
@@ -41,7 +40,7 @@ def stand_in(op: Op, arrays: Sequence[Any], needs: Sequence[Any], options: Optio
             break
     else:
         return None
-    if first.dtype is float16 and op.is_differentiable and op.kind not in ("view", "copy"):
+    if first.dtype.type is np.float16 and op.is_differentiable and op.kind not in ("view", "copy"):
         return _in_float32(op, arrays, needs, options)
     if not settings.enabled:
         return None
@@ -77,33 +76,9 @@ def _in_float32(op: Op, arrays: Sequence[Any], needs: Sequence[Any], options: Op
 
 
 def _converted(x: Any, source: DType, target: DType) -> Any:
-    if getattr(x, "dtype", None) is not source:
+    if not hasattr(x, "dtype") or x.dtype != source:
         return x
     return without_warnings().run(x.astype, target)
-
-
-class Shortcut:
-    """A stand-in's backward. It reads the arrays of the forward pass, and is not on the tape."""
-
-    __slots__ = ("_backward", "_memories")
-
-    def __init__(
-        self, backward: Backward, op: Op, inputs: Sequence[Any], results: Sequence[TensorBase]
-    ) -> None:
-        read = (*inputs, *results) if op.saves_result else inputs
-        self._backward = backward
-        self._memories = [x._memory for x in read if isinstance(x, TensorBase)]
-
-    def holds_since(self, time: int) -> bool:
-        """Whether nothing that it may read has been edited."""
-        for memory in self._memories:  # noqa: SIM110  A generator would take twice as long.
-            if memory.last_edit[0] > time:
-                return False
-        return True
-
-    def __call__(self, needs: Sequence[bool], grads: Sequence[TensorBase]) -> list[Any]:
-        found = self._backward(needs, *[g.array for g in grads])
-        return [None if g is None else wrap(g, False) for g in found]
 
 
 def run_update(

@@ -9,13 +9,14 @@ from __future__ import annotations
 import threading
 from collections.abc import Collection, Sequence
 from heapq import heappop, heappush
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from nnlite.core.apply import Node
+from nnlite.core.apply import Node, apply
 from nnlite.core.grad_mode import set_grad_enabled
 from nnlite.core.interception import effect
 from nnlite.core.numerics import module_of
-from nnlite.core.primitives import CAST, CONTIGUOUS, RESHAPE, SUM, Shape
+from nnlite.core.primitives import ADD, CAST, CONTIGUOUS, RESHAPE, SUM, Shape
 from nnlite.core.tensor_base import Edge, wrap
 
 if TYPE_CHECKING:
@@ -53,7 +54,9 @@ def seed(root: Tensor, grad: Tensor | None) -> tuple[Edge, Tensor]:
             "Reduce it with sum() or mean(), or pass its gradient"
         )
     if grad is None:
-        return edge, wrap(module_of(root.array).ones(edge[2], edge[3]))
+        one = module_of(root.array).empty(root.array.shape, root.array.dtype)
+        one.fill(1)
+        return edge, wrap(one)
     if grad.array.shape != root.array.shape:
         raise ValueError(f"backward: got a gradient of shape {grad.shape}, expected {root.shape}")
     grad._memory.shared = True
@@ -71,18 +74,21 @@ def walk(
     youngest_first: list[tuple[int, Node]] = []
     useful = None if wanted is None else _leading_to(wanted, [edge[0] for edge, _ in seeds])
 
-    def send(edge: Edge, grad: Tensor) -> None:
+    def send(edge: Any, grad: Tensor) -> None:
         """Pass a gradient back. A tensor that was used several times gets the sum over its uses."""
         source, index, shape, dtype = edge
         if grad.array.shape != shape:
             grad = unbroadcast(grad, shape)
         if grad.array.dtype != dtype:
             grad = CAST(grad, dtype=dtype)
-        if source not in totals and isinstance(source, Node):
-            totals[source] = [None] * source.result_count
+        if source in totals:
+            received = totals[source]
+        elif isinstance(source, Node):
+            received = totals[source] = [None] * source.result_count
             heappush(youngest_first, (-source.born, source))
-        received = totals.setdefault(source, [None])
-        received[index] = grad if received[index] is None else received[index] + grad
+        else:
+            received = totals[source] = [None]
+        received[index] = grad if received[index] is None else apply(ADD, received[index], grad)
 
     # Recording the backward pass itself is what makes second derivatives possible.
     with set_grad_enabled(create_graph):
@@ -94,12 +100,14 @@ def walk(
             incoming = totals[node] if wanted and node in wanted else totals.pop(node)
             if node._hooks:
                 node._hooks.run(incoming)
-            needs = [e is not None and (useful is None or e[0] in useful) for e in node.edges]
+            needs = list(map(bool, node.edges))
+            if useful is not None:
+                needs = [edge is not None and edge[0] in useful for edge in node.edges]
             if any(needs):
                 outgoing = node.backward(needs, incoming, retain_graph)
-                for way_back, need, found in zip(node.edges, needs, outgoing, strict=False):
-                    if need and way_back and found is not None:
-                        send(way_back, found)
+                for i, found in enumerate(outgoing):
+                    if needs[i] and found is not None:
+                        send(node.edges[i], found)
         for source, grads in totals.items():
             if source._hooks and not isinstance(source, Node):
                 source._hooks.run(grads)
@@ -144,7 +152,7 @@ def nodes_behind(sources: Sequence[Source], since: int = 0) -> list[Node]:
         if isinstance(node, Node) and node.born >= since and node not in found:
             found.add(node)
             stack += [edge[0] for edge in node.edges if edge]
-    return sorted(found, key=lambda node: node.born)
+    return sorted(found, key=attrgetter("born"))
 
 
 def _leading_to(wanted: Collection[Source], roots: Sequence[Source]) -> set[Source]:
@@ -152,6 +160,7 @@ def _leading_to(wanted: Collection[Source], roots: Sequence[Source]) -> set[Sour
     useful = set(wanted)
     oldest = min([source.born if isinstance(source, Node) else 0 for source in wanted])
     for node in nodes_behind(roots, oldest):
-        if any(edge[0] in useful for edge in node.edges if edge):
-            useful.add(node)
+        for edge in node.edges:
+            if edge and edge[0] in useful:
+                useful.add(node)
     return useful

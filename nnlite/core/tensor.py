@@ -18,7 +18,7 @@ from nnlite.core.dtypes import DType
 from nnlite.core.grad_mode import no_grad
 from nnlite.core.gradient_hooks import GradientHooks, Hook
 from nnlite.core.hooks import Handle
-from nnlite.core.memory import clock
+from nnlite.core.memory import edit_now
 from nnlite.core.primitives import ALIAS
 from nnlite.core.tensor_base import TensorBase
 from nnlite.ops import arithmetic, creation, operands
@@ -172,7 +172,7 @@ class Tensor(TensorBase, Methods):
         if source.array is not self.array:
             source._memory.shared = True
             self.array, self._memory, self._view = source.array, source._memory, None
-            self._last_swap = next(clock), "an assignment to .data"
+            self._last_swap = edit_now("an assignment to .data")
 
     def register_hook(self, hook: Hook) -> Handle:
         """Call `hook(grad)` once this tensor's gradient is known. It may return a replacement."""
@@ -227,19 +227,19 @@ class Tensor(TensorBase, Methods):
         return self.to(Device("cuda", device) if isinstance(device, builtins.int) else device)
 
     def float(self) -> Tensor:
-        return self.to(dtypes.float32)
+        return operands.cast(self, dtypes.float32)
 
     def double(self) -> Tensor:
-        return self.to(dtypes.float64)
+        return operands.cast(self, dtypes.float64)
 
     def int(self) -> Tensor:
-        return self.to(dtypes.int32)
+        return operands.cast(self, dtypes.int32)
 
     def long(self) -> Tensor:
-        return self.to(dtypes.int64)
+        return operands.cast(self, dtypes.int64)
 
     def bool(self) -> Tensor:
-        return self.to(dtypes.bool_)
+        return operands.cast(self, dtypes.bool_)
 
     def type(self, dtype: DType | Callable[[], Tensor]) -> Tensor:
         """This tensor as `float32`, or as `FloatTensor`, and so on."""

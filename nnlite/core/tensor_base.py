@@ -57,10 +57,11 @@ class TensorBase:
 
     def _edge(self) -> Edge | None:
         """The way back to this tensor, or None if it needs no gradient."""
-        source = self.grad_fn or self
+        if self._view is not None:
+            self._view.refresh(self)
         if not self._requires_grad:
             return None
-        return source, self._result_index, self.array.shape, self.array.dtype
+        return self._node or self, self._result_index, self.array.shape, self.array.dtype
 
     def _tie(self, node: Node | None, result_index: int) -> None:
         """Make this tensor a result of `node`."""
@@ -69,8 +70,8 @@ class TensorBase:
 
     def _alias(self) -> Tensor:
         """Another tensor over the same memory, off the tape."""
-        alias = wrap(self.array)
-        alias._memory = self._memory
+        alias = object.__new__(TensorBase.result_class)
+        alias.array, alias._memory = self.array, self._memory
         return alias
 
 
@@ -79,6 +80,6 @@ def wrap(array: Any, shared: bool = True) -> Tensor:
     x = object.__new__(TensorBase.result_class)
     # NumPy gives a scalar where a tensor needs an array with no axes.
     x.array = np.asarray(array) if isinstance(array, np.generic) else array
-    x._memory = Memory()
-    x._memory.shared = shared
+    x._memory = memory = Memory()
+    memory.shared = shared
     return x

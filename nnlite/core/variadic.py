@@ -24,12 +24,12 @@ class Variadic(Op):
         saves_result: bool = False,
     ) -> None:
         super().__init__(name, value, kind=kind)
-        self.derivative, self.saves, self.saves_result = derivative, saves, saves_result
+        self.derivative, self.kept, self.saves_result = derivative, saves, saves_result
         self.is_differentiable = True
 
     def save(self, needs: Sequence[Any], operands: Sequence[Any]) -> dict[Any, Any]:
         chosen = operands if self.saves_result else operands[: len(needs)]
-        return dict(enumerate(chosen[self.saves]))
+        return dict(enumerate(chosen[self.kept]))
 
     def backward(self, needs: Sequence[bool], grads: Sequence[Any], known: dict[Any, Any]) -> Any:
         saved = [known.pop(i) for i in range(len(known)) if i in known]

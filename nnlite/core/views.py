@@ -62,9 +62,10 @@ def link(
     results: Sequence[Tensor], source: Tensor, op: Op, options: Options, several: bool
 ) -> None:
     """Make the results of a view op views of `source`."""
-    memory, base = source._memory, base_of(source)
+    memory, base, before = source._memory, source, None
     memory.shared = True
-    before = None if base is source or source._view is None else source._view.trail
+    if source._view is not None and (base := base_of(source)) is not source:
+        before = source._view.trail
     for i, y in enumerate(results):
         y._memory, y._view = memory, View(base, (before, (op, options, i if several else None)))
     if op is RESHAPE and not source.array.flags.c_contiguous:

@@ -259,12 +259,12 @@ def _norm(x: Tensor) -> float:
 def _spans_an_update(x: Tensor, grad: Tensor) -> bool:
     """Whether x was edited between two terms of the sum that its gradient holds."""
     terms = []
-    for time, op in reversed(grad._memory.edits or ()):
+    for time, op in reversed(grad._memory.edits):
         if op == "backward":
             terms.append(time)
         elif not op.startswith("clip_"):  # Any other edit, such as zero_, begins a new sum.
             break
-    times = [time for time, _ in (*(x._memory.edits or ()), x._last_swap)]
+    times = [time for time, _ in (*x._memory.edits, x._last_swap)]
     return bool(terms) and any(terms[-1] < time < terms[0] for time in times)
 
 

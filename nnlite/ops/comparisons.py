@@ -33,6 +33,7 @@ LOGICAL_NOT = Op("logical_not", lambda x: np.logical_not(x))
 ISNAN = Op("isnan", lambda x: np.isnan(x))
 ISINF = Op("isinf", lambda x: np.isinf(x))
 ISFINITE = Op("isfinite", lambda x: np.isfinite(x))
+EQUAL = Op("equal", lambda a, b: (a == b).all(), kind="reduction")
 ISCLOSE = Op("isclose", lambda a, b, **tolerances: np.isclose(a, b, **tolerances))
 
 
@@ -165,5 +166,5 @@ def allclose(
 @export
 def equal(input: TensorLike, other: TensorLike) -> bool:
     """Whether both have the same shape and the same elements."""
-    same_shape = read("equal", input).shape == read("equal", other).shape
-    return same_shape and bool(eq(input, other).all())
+    a, b = read("equal", input), read("equal", other)
+    return a.array.shape == b.array.shape and bool(apply(EQUAL, *pair("equal", input, other)))

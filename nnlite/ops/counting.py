@@ -12,7 +12,6 @@ from nnlite.core.numerics import module_of
 from nnlite.core.op import Op
 from nnlite.core.value_checks import check_range
 from nnlite.ops.exporting import export
-from nnlite.ops.joining import STACK
 from nnlite.ops.operands import TensorLike, axis, integers, read
 
 if TYPE_CHECKING:
@@ -23,6 +22,9 @@ NONZERO = Op(
     "nonzero",
     lambda x: tuple([part.astype(np.int64, copy=False) for part in np.atleast_1d(x).nonzero()]),
     kind="copy",
+)
+ARGWHERE = Op(
+    "argwhere", lambda x: np.stack(NONZERO(x), 1)[:, : x.ndim].copy(order="C"), kind="copy"
 )
 ONE_HOT = Op(
     "one_hot",
@@ -48,8 +50,7 @@ UNIQUE = Op("unique", _unique, kind="copy")
 def nonzero(input: TensorLike, *, as_tuple: bool = False) -> Any:
     """The positions of the non-zero elements: one a row, or as one tensor for each axis."""
     x = read("nonzero", input)
-    found = NONZERO(x)
-    return found if as_tuple else apply(STACK, *found, dim=1)[:, : x.ndim]
+    return NONZERO(x) if as_tuple else apply(ARGWHERE, x)
 
 
 @export

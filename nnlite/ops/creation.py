@@ -40,19 +40,19 @@ def finish(op: str, array: Array, default: DType, options: Options) -> Tensor:
 
 
 def _leaf(op: str, x: Tensor, options: Options) -> Tensor:
-    if unknown := options.keys() - Options.__optional_keys__:
+    if options and (unknown := options.keys() - Options.__optional_keys__):
         raise TypeError(f"{op}: got the unexpected argument {min(unknown)!r}")
     return x.requires_grad_() if options.get("requires_grad") else x
 
 
 def dtype_from(op: str, options: Options, default: DType) -> DType:
     dtype = options.get("dtype")
-    return dtypes.checked(op, default if dtype is None else dtype)
+    return default if dtype is None else dtypes.checked(op, dtype)
 
 
 def shape_from(op: str, positional: Sequence[Dims], size: Dims | None = None) -> Shape:
     shape = sizes(op, positional if size is None else [size])
-    if min(shape, default=0) < 0:
+    if shape and min(shape) < 0:
         raise ValueError(f"{op}: got shape {shape}, expected no negative size")
     return shape
 
@@ -184,6 +184,16 @@ def _filled(op: str, shape: Shape, value: Any, default: DType, options: Options)
     return _leaf(op, apply(FULL, value, shape=shape, dtype=dtype, device=device), options)
 
 
+def _filled_like(
+    op: str, input: TensorLike, size: Sequence[Dims] | None, value: Any, options: Options
+) -> Tensor:
+    array = read(op, input).array
+    if not (isinstance(array, np.ndarray) or options.get("device")):
+        options = {**options, "device": "cuda"}
+    shape = array.shape if size is None else shape_from(op, size)
+    return _filled(op, shape, value.item() if is_tensor(value) else value, array.dtype, options)
+
+
 @export
 def full(size: Dims, fill_value: float, **options: Unpack[Options]) -> Tensor:
     """A tensor with one value everywhere."""
@@ -208,46 +218,52 @@ def ones(*shape: Dims, size: Dims | None = None, **options: Unpack[Options]) -> 
 @export
 def empty(*shape: Dims, size: Dims | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor to be filled later. It holds zeros, so that runs repeat even if it is not."""
-    return zeros(shape_from("empty", shape, size), **options)
+    return _filled(
+        "empty", shape_from("empty", shape, size), 0, dtypes.get_default_dtype(), options
+    )
 
 
 @export
 def full_like(input: TensorLike, fill_value: float, **options: Unpack[Options]) -> Tensor:
     """`full` with the shape, dtype and device of x."""
-    return full(read("full_like", input).shape, fill_value, **like("full_like", input, options))
+    return _filled_like("full_like", input, None, fill_value, options)
 
 
 @export
 def zeros_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
     """`zeros` with the shape, dtype and device of x."""
-    return full_like(read("zeros_like", input), 0, **options)
+    return _filled_like("zeros_like", input, None, 0, options)
 
 
 @export
 def ones_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
     """`ones` with the shape, dtype and device of x."""
-    return full_like(read("ones_like", input), 1, **options)
+    return _filled_like("ones_like", input, None, 1, options)
 
 
 @export
 def empty_like(input: TensorLike, **options: Unpack[Options]) -> Tensor:
     """`empty` with the shape, dtype and device of x."""
-    return full_like(read("empty_like", input), 0, **options)
+    return _filled_like("empty_like", input, None, 0, options)
 
 
 def new_full(x: Tensor, /, size: Dims, fill_value: float, **options: Unpack[Options]) -> Tensor:
     """`full` with the dtype and device of x."""
-    return full(size, fill_value, **like("new_full", x, options))
+    return _filled_like("new_full", x, [size], fill_value, options)
 
 
-def new_zeros(x: Tensor, /, *size: Dims, **options: Unpack[Options]) -> Tensor:
+def new_zeros(
+    x: Tensor, /, *shape: Dims, size: Dims | None = None, **options: Unpack[Options]
+) -> Tensor:
     """`zeros` with the dtype and device of x."""
-    return zeros(*size, **like("new_zeros", x, options))
+    return _filled_like("new_zeros", x, shape if size is None else [size], 0, options)
 
 
-def new_ones(x: Tensor, /, *size: Dims, **options: Unpack[Options]) -> Tensor:
+def new_ones(
+    x: Tensor, /, *shape: Dims, size: Dims | None = None, **options: Unpack[Options]
+) -> Tensor:
     """`ones` with the dtype and device of x."""
-    return ones(*size, **like("new_ones", x, options))
+    return _filled_like("new_ones", x, shape if size is None else [size], 1, options)
 
 
 def new_tensor(x: Tensor, /, data: Any, **options: Unpack[Options]) -> Tensor:

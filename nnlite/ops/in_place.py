@@ -17,7 +17,7 @@ from nnlite.core.apply import Node, apply
 from nnlite.core.device import move
 from nnlite.core.grad_mode import enable_grad, mode
 from nnlite.core.interception import effect
-from nnlite.core.memory import clock
+from nnlite.core.memory import edit_now
 from nnlite.core.op import Op
 from nnlite.core.primitives import SLICE
 from nnlite.core.tensor_base import wrap
@@ -251,7 +251,7 @@ def reshaping(
         former._view = x._view
         with enable_grad():
             view = op(former, *args, **kwargs)
-        x.array, x._last_swap = view.array, (next(clock), name)
+        x.array, x._last_swap = view.array, edit_now(name)
         if x._node is not None or not x._requires_grad:  # A weight stays a leaf.
             x._view = view._view
             views.retie(x, view)

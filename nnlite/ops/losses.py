@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnlite.core.apply import apply
+from nnlite.core.numerics import accurate_sum
 from nnlite.core.op import Op
-from nnlite.core.primitives import EXP, LOG, SUM, WHERE
+from nnlite.core.primitives import EXP, LOG, WHERE
 from nnlite.core.value_checks import check_range
 from nnlite.ops.arithmetic import CLAMP, CLAMP_MIN, where
 from nnlite.ops.elementwise import LOG1P, SIGMOID
@@ -57,24 +58,24 @@ def matched(
     return x, y
 
 
+def _share(x: Any, reduction: str) -> float:
+    """How much each loss counts in the result."""
+    return 1 / (math.prod(x.shape) or 1) if reduction == "mean" else 1.0
+
+
 def _reduced(losses: Any, reduction: str) -> Any:
     """`reduced`, for an op's value."""
     if reduction == "none":
         return losses
-    total = SUM(losses, dims=tuple(range(losses.ndim)), keepdim=False)
-    return total / math.prod(losses.shape) if reduction == "mean" else total
-
-
-def _each(g: Any, x: Any, reduction: str) -> Any:
-    """The gradient of each of the losses that were `_reduced`."""
-    return g / math.prod(x.shape) if reduction == "mean" else g
+    total = accurate_sum(losses.ravel("K"), (0,), False)
+    return total / losses.size if reduction == "mean" else total
 
 
 MSE_LOSS = Op(
     "mse_loss",
-    lambda x, target, *, reduction: _reduced((x - target) ** 2, reduction),
-    lambda g, x, target, reduction: (x - target) * (2 * _each(g, x, reduction)),
-    lambda g, x, target, reduction: (target - x) * (2 * _each(g, x, reduction)),
+    lambda x, target, *, reduction: _reduced(np.square(x - target), reduction),
+    lambda g, x, target, reduction: (x - target) * (g * (2 * _share(x, reduction))),
+    lambda g, x, target, reduction: (target - x) * (g * (2 * _share(x, reduction))),
     kind="reduction",
 )
 
@@ -130,10 +131,10 @@ HUBER_LOSS = Op(
     "huber_loss",
     _huber_loss,
     lambda g, x, target, delta, reduction: (
-        CLAMP(x - target, -delta, delta) * _each(g, x, reduction)
+        CLAMP(x - target, -delta, delta) * (g * _share(x, reduction))
     ),
     lambda g, x, target, delta, reduction: (
-        CLAMP(target - x, -delta, delta) * _each(g, x, reduction)
+        CLAMP(target - x, -delta, delta) * (g * _share(x, reduction))
     ),
     kind="reduction",
 )

@@ -40,7 +40,7 @@ def _max_pool2d(
     values = cells(x, -math.inf)
     # If a window holds only −∞, the gradient must still go to a real cell and not to the padding.
     is_real = cells(wrap(x.xp.ones((1, 1, *x.shape[2:]), bool)), False)
-    best, first_real = ARGMAX(values, dim=2), ARGMAX(is_real, dim=2)
+    best, first_real = (ARGMAX(each, dim=2, keepdim=True) for each in (values, is_real))
     numbers = wrap(x.xp.arange(values.shape[2]).reshape(-1, 1, 1))
     wins = numbers == WHERE(best < first_real, first_real, best)
     return apply(SUM, WHERE(wins, values, 0), dims=(2,), keepdim=False)

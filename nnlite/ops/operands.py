@@ -112,6 +112,8 @@ def transfer(x: Tensor, device: DeviceLike | None) -> Tensor:
 
 def colocated(op: str, *values: object) -> list[Tensor]:
     """The values as tensors on one device. Arrays and single numbers follow the tensors."""
+    if _agree(values, "biuf"):
+        return list(values)  # type: ignore[arg-type]
     tensors = [read(op, value) for value in values]
     for host in tensors:
         if type(host.array) is not np.ndarray:
@@ -137,39 +139,41 @@ def _agree(values: Sequence[object], kinds: str, none_too: bool = False) -> bool
     """The usual case, quickly: tensors that are on one device, and of one dtype of these kinds."""
     if not isinstance(values[0], TensorBase):
         return False
-    first = values[0].array
-    for x in values:
+    dtype, holder = values[0].array.dtype, type(values[0].array)
+    for x in values[1:]:
         if isinstance(x, TensorBase):
-            if x.array.dtype is not first.dtype or type(x.array) is not type(first):
+            array = x.array
+            if array.dtype is not dtype or type(array) is not holder:
                 return False
         elif x is not None or not none_too:
             return False
-    return first.dtype.kind in kinds
+    return dtype.kind in kinds
 
 
 def promoted(op: str, *values: object, to_float: bool = False) -> list[Tensor]:
     """The values as tensors of one dtype, by PyTorch's rules, on one device."""
     if _agree(values, "f" if to_float else "biuf"):
         return list(values)  # type: ignore[arg-type]
-    # Numbers keep all their digits until the dtype is known.
-    tensors = [read(op, np.asarray(v) if isinstance(v, NUMBERS) else v) for v in values]
     beside_tensor = any(map(is_tensor, values))
-    with_axes, without, weak = [], [], []
-    for value, x in zip(values, tensors, strict=True):
-        dtype = x.array.dtype
+    tensors, with_axes, without, weak = [], [], [], []
+    for value in values:
         if isinstance(value, NUMBERS):
+            tensors.append(wrap(np.asarray(value)))  # All its digits, until the dtype is known.
+            dtypes.checked(op, tensors[-1].array.dtype)
             weak.append(dtypes.of_number(value))
-        elif dtype.kind == "f" and beside_tensor and not is_tensor(value):
+            continue
+        tensors.append(x := read(op, value))
+        if x is not value and beside_tensor and x.array.dtype.kind == "f":
             weak.append(dtypes.get_default_dtype())
         elif x.array.ndim:
-            with_axes.append(dtype)
+            with_axes.append(x.array.dtype)
         else:
-            without.append(dtype)
+            without.append(x.array.dtype)
     if to_float:
         weak.append(dtypes.get_default_dtype())
     dtype = dtypes.promote(with_axes, without, weak)
     tensors = [cast(x, dtype) for x in tensors]
-    if all(type(x.array) is np.ndarray for x in tensors):
+    if {type(x.array) for x in tensors} == {np.ndarray}:
         return tensors
     pairs = zip(values, tensors, strict=True)
     return colocated(op, *(x if is_tensor(value) else x.array for value, x in pairs))
@@ -230,7 +234,7 @@ def broadcasting(op: str, *values: object) -> list[Tensor]:
 
 def same_dtype(op: str, *values: object, kinds: str = "f") -> Sequence[Any]:
     """A layer's input and weights, which must already share one dtype. None stays None."""
-    if _agree(values, kinds, none_too=True):
+    if _agree(values, kinds, True):
         return values
     given = [x for x in values if x is not None]
     tensors = colocated(op, *given)
@@ -266,7 +270,8 @@ def axes(op: str, dims: Dims, ndim: int) -> Shape:
     """Several dims counted from the front."""
     if type(dims) is int:
         return (axis(op, dims, ndim),)[:ndim]
-    found = tuple([axis(op, d, ndim) for d in (dims if isinstance(dims, Sequence) else [dims])])
+    listed: Any = dims if isinstance(dims, (tuple, list, range)) else [dims]
+    found = tuple([axis(op, dim, ndim) for dim in listed])
     if len(set(found)) < len(found):
         raise ValueError(f"{op}: got dims {dims}, expected each at most once")
     return found if ndim else ()
@@ -274,7 +279,7 @@ def axes(op: str, dims: Dims, ndim: int) -> Shape:
 
 def sizes(op: str, given: Sequence[Any]) -> Shape:
     """Integers that may be written as f(2, 3) or as f((2, 3))."""
-    if len(given) == 1 and isinstance(given[0], tuple | list | range):
+    if len(given) == 1 and isinstance(given[0], (tuple, list, range)):
         given = given[0]
     try:
         return tuple(map(operator.index, given))

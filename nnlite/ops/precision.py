@@ -3,6 +3,7 @@
 import functools
 from typing import Any, cast
 
+from nnlite.core.device import is_array
 from nnlite.core.dtypes import float16, float32
 from nnlite.core.nested import leaves, map_nested
 from nnlite.core.numerics import Function
@@ -16,7 +17,7 @@ def widened(function: Function) -> Function:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         first = args[0] if args else next(iter(kwargs.values()), None)
-        if getattr(first, "dtype", None) is not float16:
+        if not _is_half(first):
             return function(*args, **kwargs)
         given = leaves((args, kwargs), TensorBase)
         stays_wide = kwargs.get("dtype") or any(x.dtype == float32 and x.ndim for x in given)
@@ -27,9 +28,12 @@ def widened(function: Function) -> Function:
     return cast(Function, call)
 
 
+def _is_half(x: Any) -> bool:
+    return bool(x.array.dtype == float16 if is_tensor(x) else is_array(x) and x.dtype == float16)
+
+
 def _widen(x: Any) -> Any:
-    is_half = getattr(x, "dtype", None) is float16 and hasattr(x, "ndim")
-    return read("float16", x).float() if is_half else x
+    return read("float16", x).float() if _is_half(x) else x
 
 
 def _narrow(x: Any) -> Any:

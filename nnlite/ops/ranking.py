@@ -60,8 +60,8 @@ AMIN = Op(
 )
 ARGMIN = Op(
     "argmin",
-    lambda x, *, dim: x.argmin(dim, keepdims=True).astype(np.int64, copy=False),
-    kind="along_dim",
+    lambda x, *, dim, keepdim: x.argmin(dim, keepdims=keepdim).astype(np.int64, copy=False),
+    kind="reduction",
 )
 ARGSORT = Op("argsort", _order, kind="along_dim")
 
@@ -108,10 +108,7 @@ def _position(op: str, x: Tensor, dim: int | None, keepdim: bool, names: NumpyNa
     if len(dims) not in (1, x.ndim):
         raise ValueError(f"{op}: got dims {dims}, expected one or none")
     find = ARGMAX if op.endswith("max") else ARGMIN
-    if len(dims) != 1:
-        return apply(find, x.reshape(-1), dim=0).view((1,) * x.ndim if keepdim else ())
-    found = apply(find, x, dim=dims[0])
-    return found if keepdim else found.squeeze(dims[0])
+    return apply(find, x, dim=dims[0] if len(dims) == 1 else None, keepdim=keepdim)
 
 
 @overload

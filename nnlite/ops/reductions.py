@@ -331,4 +331,4 @@ def any(
 
 def _verdict(x: Tensor, value: Tensor) -> Tensor:
     """Booleans, except that PyTorch answers uint8 in uint8, its old dtype for masks."""
-    return cast(value, x.dtype) if x.array.dtype is dtypes.uint8 else value
+    return cast(value, x.dtype) if x.array.dtype == dtypes.uint8 else value

@@ -45,10 +45,13 @@ def test_a_model_moves_with_its_gradients_and_keeps_its_parameters():
     model(nnlite.randn(3, 2)).sum().backward()
     weight = model[0].weight
     assert model.to("cuda") is model and model[0].weight is weight
-    tensors = [*model.parameters(), *model.buffers(), weight.grad]
-    assert {x.device for x in tensors} == {nnlite.device("cuda:0")}
+
+    def devices():
+        return {str(x.device) for x in [*model.parameters(), *model.buffers(), weight.grad]}
+
+    assert devices() == {"cuda:0"}
     model.cpu()
-    assert not any(x.is_cuda for x in tensors)
+    assert devices() == {"cpu"}
 
 
 def test_a_gradient_crosses_back():
