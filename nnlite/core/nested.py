@@ -22,6 +22,8 @@ def map_named(change: Callable[..., Any], value: Any, *others: Any, name: str = 
         keys = range(len(value))
     else:
         return change(value, *others, name)
+    if any(len(other) != len(value) for other in others):
+        raise ValueError(f"got {name or 'containers'} of different lengths, expected them alike")
     items = [
         map_named(change, value[key], *[x[key] for x in others], name=f"{name}[{key!r}]")
         for key in keys

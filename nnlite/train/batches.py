@@ -1,9 +1,10 @@
 """Batches of any nesting: their size, their move to the model's device, and joining them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from nnlite.core.device import is_array
+from nnlite.core.nested import leaves, map_nested
 from nnlite.core.tensor import Tensor
 from nnlite.data.collate import map_tensors
 from nnlite.ops.creation import as_tensor
@@ -16,27 +17,13 @@ def batch_size(batch: Any) -> int:
     first = batch[0] if isinstance(batch, (list, tuple)) and batch else None
     if isinstance(first, Tensor) and first.array.ndim:  # The usual batch needs no search.
         return len(first.array)
-    size = _first_length(batch)
-    if size is None:
-        raise TypeError(
-            f"Trainer: got a batch of type {type(batch).__name__} with no tensor that has an axis. "
-            "Pass count_samples to say how many samples it holds"
-        )
-    return size
-
-
-def _first_length(part: Any) -> int | None:
-    if isinstance(part, Tensor):
-        part = part.array
-    if isinstance(part, (list, tuple)):
-        for item in part:
-            if (size := _first_length(item)) is not None:
-                return size
-    elif is_array(part):
-        return len(part) if part.ndim else None
-    elif isinstance(part, Mapping):
-        return _first_length(list(part.values()))
-    return None
+    for part in leaves(batch):
+        if (isinstance(part, Tensor) or is_array(part)) and part.ndim:
+            return len(part)
+    raise TypeError(
+        f"Trainer: got a batch of type {type(batch).__name__} with no tensor that has an axis. "
+        "Pass count_samples to say how many samples it holds"
+    )
 
 
 def beside(weight: Tensor | None, batch: Any) -> Any:
@@ -63,12 +50,11 @@ def beside(weight: Tensor | None, batch: Any) -> Any:
 
 def joined(outputs: Sequence[Any]) -> Any:
     """Outputs of one nesting as a single one, with each tensor joined along its first axis."""
+    return map_nested(_joined, *outputs)
+
+
+def _joined(*outputs: Any) -> Any:
     first = outputs[0]
-    if isinstance(first, Mapping):
-        return {key: joined([output[key] for output in outputs]) for key in first}
-    if isinstance(first, list | tuple):
-        parts = [joined(part) for part in zip(*outputs, strict=True)]
-        return getattr(first, "_make", type(first))(parts)
     if first is None:
         return None
     for output in outputs:

@@ -1,7 +1,10 @@
 """From a batch to its loss, and to the weight that this loss has among other batches'."""
 
 import dataclasses
+import functools
+import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -95,9 +98,10 @@ class Objective:
 
     def _option(self, name: str) -> Any:
         """An option of a loss module, of a `functools.partial`, or a loss function's default."""
-        options = getattr(getattr(self._loss, "func", self._loss), "__kwdefaults__", None) or {}
-        options = options | getattr(self._loss, "keywords", {})
-        return getattr(self._loss, name, options.get(name))
+        if not isinstance(self._loss, FunctionType | functools.partial):
+            return getattr(self._loss, name, None)
+        option = inspect.signature(self._loss).parameters.get(name)
+        return None if option is None or option.default is option.empty else option.default
 
     def __call__(self, model: Module, batch: Any) -> Outcome:
         result = (self._forward or self._supervised)(model, batch)

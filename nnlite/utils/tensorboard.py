@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from nnlite.core.files import PathLike
+from nnlite.core.nested import map_nested
 from nnlite.core.tensor import Tensor
 
 try:
@@ -46,11 +47,7 @@ class _EventFile(tensorboardX.FileWriter):  # type: ignore[misc]
 
 
 def _arrays(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.detach().cpu().numpy()
-    if isinstance(value, Mapping):
-        return {key: _arrays(item) for key, item in value.items()}
-    return [_arrays(item) for item in value] if isinstance(value, list) else value
+    return map_nested(lambda x: x.detach().cpu().numpy() if isinstance(x, Tensor) else x, value)
 
 
 def _taking_tensors(method: Callable[..., None]) -> Callable[..., None]:

@@ -64,7 +64,7 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any] = FLOAT32) -> Array:
     else:
         size = sizes[0]
         raw = np.empty(size + ALIGNMENT, np.uint8)
-        block = (ctypes.c_char * size).from_buffer(raw.data, -raw.ctypes.data % ALIGNMENT)
+        block = _block_class(size).from_buffer(raw.data, -raw.ctypes.data % ALIGNMENT)
         stack = _idle.setdefault(size, [])
         if not _make_room(size):
             return np.ndarray(shape, dtype, block)
@@ -73,6 +73,12 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any] = FLOAT32) -> Array:
     loan.block, loan.was_idle = block, False
     _held.setdefault(size, {})[id(block)] = loan
     return array
+
+
+@functools.cache
+def _block_class(size: int) -> Any:
+    """Sizes are few, and a class that was let go would wait for the cycle collector."""
+    return ctypes.c_char * size
 
 
 def zeros(shape: Sequence[int], dtype: np.dtype[Any] = FLOAT32) -> Array:
