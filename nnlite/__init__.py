@@ -9,10 +9,27 @@ from math import inf as inf, nan as nan, pi as pi
 from numpy import dtype as dtype
 
 from nnlite import autograd as autograd, cuda as cuda, linalg as linalg, nn as nn, optim as optim
-from nnlite.core import device as _device, dtypes as _dtypes
+from nnlite.amp import (
+    GradScaler as GradScaler,
+    autocast as autocast,
+    is_autocast_enabled as is_autocast_enabled,
+)
+from nnlite.compiler import compile as compile
+from nnlite.core import (
+    absent as _absent,
+    device as _device,
+    dtypes as _dtypes,
+    einops_backend as _einops_backend,
+)
 from nnlite.core.dtypes import *
 from nnlite.core.grad_mode import *
-from nnlite.core.random import Generator as Generator, manual_seed as manual_seed
+from nnlite.core.memory_formats import *
+from nnlite.core.printing import set_printoptions as set_printoptions
+from nnlite.core.random import (
+    Generator as Generator,
+    default_generator as default_generator,
+    manual_seed as manual_seed,
+)
 from nnlite.core.tensor import Tensor as Tensor
 from nnlite.core.threads import (
     get_num_threads as get_num_threads,
@@ -35,7 +52,9 @@ from nnlite.ops.ranking import *
 from nnlite.ops.reductions import *
 from nnlite.ops.sampling import *
 from nnlite.ops.shapes import *
+from nnlite.random import initial_seed as initial_seed, seed as seed
 from nnlite.serialization import load as load, save as save
+from nnlite.settings import *
 
 __version__ = "0.1.0"
 
@@ -44,23 +63,56 @@ device, bool = _device.Device, _dtypes.bool_
 float, double, half, int, long = float32, float64, float16, int32, int64
 clip, concat = clamp, cat
 
+_einops_backend.register()
+
 if _typing.TYPE_CHECKING:
     from nnlite import (
+        accelerator as accelerator,
+        backends as backends,
         data as data,
         distributed as distributed,
+        distributions as distributions,
         explain as explain,
+        hub as hub,
+        jit as jit,
+        mps as mps,
+        multiprocessing as multiprocessing,
         testing as testing,
         train as train,
         utils as utils,
         vision as vision,
+        xpu as xpu,
     )
 else:
     #: The larger subpackages load on first use, to keep `import nnlite` quick.
-    _LAZY = ("data", "distributed", "explain", "testing", "train", "utils", "vision")
-    _INNER = ("core", "ops", "serialization")
-    __all__ = sorted({*_LAZY, *(n for n in dir() if n[0] != "_")} - {*_INNER})
+    _LAZY = (
+        "accelerator",
+        "backends",
+        "data",
+        "distributed",
+        "distributions",
+        "explain",
+        "hub",
+        "jit",
+        "testing",
+        "train",
+        "utils",
+        "vision",
+    )
+    #: Modules that `import *` leaves out, some because they would hide Python's own.
+    _UNLISTED = (
+        "core",
+        "mps",
+        "multiprocessing",
+        "ops",
+        "random",
+        "serialization",
+        "settings",
+        "xpu",
+    )
+    __all__ = sorted({*_LAZY, *(n for n in dir() if n[0] != "_")} - {*_UNLISTED})
 
     def __getattr__(name):
-        if name in _LAZY:
+        if name in _LAZY or name in _UNLISTED:
             return _importlib.import_module(f"nnlite.{name}")
-        raise AttributeError(f"module 'nnlite' has no attribute {name!r}")
+        raise AttributeError(_absent.message(f"nnlite.{name}"))

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from nnlite.cli import arguments, info, messages, predict, train
+from nnlite.cli import arguments, info, messages, predict, run, train
 
 __all__ = ["main"]
 
@@ -14,6 +14,9 @@ _BAD_INPUT = (ValueError, OSError, RuntimeError, FloatingPointError, ImportError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
+    argv = sys.argv[1:] if argv is None else argv
+    if len(argv) > 1 and argv[0] == "run" and run.names_a_program(argv[1]):
+        return run.python(argv[1:])  # The rest is the program's to parse.
     args = arguments.parser().parse_args(argv)
     try:
         with messages.showing_logs():

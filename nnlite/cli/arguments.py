@@ -76,6 +76,12 @@ def parser() -> argparse.ArgumentParser:
     _predict(
         command("predict", "Write a trained model's predictions as CSV.", "DIR DATA [options]")
     )
+    run = command(
+        "run",
+        "Run a PyTorch program, with torch and torchvision resolving to nnlite.",
+        "(SCRIPT | -m MODULE | -c CODE) [the program's arguments]",
+    )
+    run.add_argument("program", metavar="SCRIPT", help="as python takes it")
     command("info", "Print versions, vector width, threads and devices.")
     return main
 

@@ -1,5 +1,6 @@
 """Element types. They are NumPy's dtypes, combined by PyTorch's rules."""
 
+import enum
 import functools
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -7,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 __all__ = [
+    "bfloat16",
     "float16",
     "float32",
     "float64",
@@ -30,6 +32,8 @@ int64: DType = np.dtype("int64")
 float16: DType = np.dtype("float16")
 float32: DType = np.dtype("float32")
 float64: DType = np.dtype("float64")
+#: Only a name, for programs that list it among their choices. No tensor can hold it.
+bfloat16: Any = enum.Enum("Absent", "bfloat16").bfloat16  # type: ignore[attr-defined]
 
 _KINDS = {"b": 0, "u": 1, "i": 1, "f": 2}
 _CLASSES = {type(dtype) for dtype in (bool_, uint8, int32, int64, float16, float32, float64)}
@@ -53,6 +57,8 @@ def checked(op: str, dtype: Any) -> DType:
     """`dtype` as a dtype that a tensor can hold."""
     if type(dtype) in _CLASSES and dtype.isnative:
         return dtype  # type: ignore[no-any-return]
+    if dtype is bfloat16:
+        raise TypeError(f"{op}: got dtype bfloat16, which nnlite does not have. Use float32")
     result: DType = np.dtype(dtype)
     if result.kind not in _KINDS or result.itemsize > 8 or not result.isnative:
         raise TypeError(f"{op}: got dtype {result}, expected booleans, integers or floats")

@@ -10,6 +10,7 @@ import contextlib
 import operator
 import os
 import random
+import struct
 import threading
 from typing import TYPE_CHECKING, Any, Self
 
@@ -56,6 +57,8 @@ class Generator:
 
     def set_state(self, state: Sequence[int]) -> Self:
         """Continue from what `get_state` returned."""
+        if len(state) == 16:  # As bytes, from `nnlite.random.get_rng_state`.
+            state = struct.unpack("<2Q", bytes(map(int, state)))
         seed, draws = map(operator.index, state)
         self._seed, self._draws, self._children = seed & _64_BITS, draws, 0
         return self

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnlite.core import dtypes, gradients, views
+from nnlite.core import dtypes, gradients, printing, shared_memory, views
 from nnlite.core.apply import apply
 from nnlite.core.device import Array, Device, DeviceLike, array_module, device_of, is_array, to_host
 from nnlite.core.dtypes import DType
@@ -19,6 +19,11 @@ from nnlite.core.grad_mode import no_grad
 from nnlite.core.gradient_hooks import GradientHooks, Hook
 from nnlite.core.hooks import Handle
 from nnlite.core.memory import edit_now
+from nnlite.core.memory_formats import (
+    contiguous_format,
+    memory_format as MemoryFormat,
+    preserve_format,
+)
 from nnlite.core.primitives import ALIAS
 from nnlite.core.tensor_base import TensorBase
 from nnlite.ops import arithmetic, creation, operands
@@ -89,8 +94,8 @@ class Tensor(TensorBase, Methods):
     def is_floating_point(self) -> builtins.bool:
         return self.array.dtype.kind == "f"
 
-    def is_contiguous(self) -> builtins.bool:
-        return self.array.flags.c_contiguous
+    def is_contiguous(self, memory_format: MemoryFormat = contiguous_format) -> builtins.bool:
+        return memory_format.describes(self.array)
 
     # Gradients.
 
@@ -204,6 +209,7 @@ class Tensor(TensorBase, Methods):
         dtype: DType | None = None,
         non_blocking: builtins.bool = False,
         copy: builtins.bool = False,
+        memory_format: MemoryFormat = preserve_format,
     ) -> Tensor:
         """This tensor with another device or dtype, or with those of another tensor."""
         for target in targets:
@@ -216,6 +222,8 @@ class Tensor(TensorBase, Methods):
         result = self if device is None else operands.transfer(self, device)
         if dtype is not None:
             result = operands.cast(result, dtypes.checked("to", dtype))
+        if memory_format is not preserve_format:
+            result = result.contiguous(memory_format)
         return result.clone() if copy and result is self else result
 
     def cpu(self) -> Tensor:
@@ -262,6 +270,17 @@ class Tensor(TensorBase, Methods):
         if self.is_cuda:
             raise TypeError(f"numpy: got a tensor on {self.device}. Call .cpu() first")
         return self._exported().view()
+
+    def share_memory_(self) -> Self:
+        """Move the values to memory that other processes see too, when they get this tensor."""
+        shared_memory.send_by_reference(type(self))
+        if not self.is_shared():
+            with no_grad():
+                self.data = creation.from_numpy(shared_memory.copy_of(self.array))
+        return self
+
+    def is_shared(self) -> builtins.bool:
+        return self.is_cuda or shared_memory.block_of(self.array) is not None
 
     def _exported(self) -> Array:
         """The array, for another library to share."""
@@ -337,15 +356,11 @@ class Tensor(TensorBase, Methods):
         return format(self.item(), spec) if self.ndim == 0 or spec else repr(self)
 
     def __repr__(self) -> str:
-        values = self.detach().cpu().array
-        parts = [np.array2string(values, precision=4, separator=", ", prefix="tensor(")]
-        if self.is_cuda:
-            parts.append(f"device='{self.device}'")
-        if self.dtype not in (dtypes.get_default_dtype(), dtypes.int64, dtypes.bool_):
-            parts.append(f"dtype={self.dtype}")
+        notes = [f"device='{self.device}'"] if self.is_cuda else []
+        last = []
         if self.requires_grad:
-            parts.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
-        return f"tensor({', '.join(parts)})"
+            last.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
+        return printing.describe(to_host(self.array), notes, last)
 
     def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
         return self.eq(other) if _is_operand(other) else NotImplemented

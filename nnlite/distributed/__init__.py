@@ -10,7 +10,7 @@ from nnlite.distributed.flat import (
     set_parameters,
 )
 from nnlite.distributed.server import ParameterServer
-from nnlite.distributed.world import get_rank, get_world_size
+from nnlite.distributed.world import get_rank, get_world_size, is_available, is_initialized
 
 __all__ = [
     "DataParallel",
@@ -22,6 +22,8 @@ __all__ = [
     "get_parameters",
     "get_rank",
     "get_world_size",
+    "is_available",
+    "is_initialized",
     "mean",
     "set_parameters",
     "share",

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import importlib.util
 import io
 import itertools
 import json
@@ -210,3 +211,13 @@ def get_rank() -> int:
 def get_world_size() -> int:
     """The number of processes in the job: 1 without `mpiexec`."""
     return world().size
+
+
+def is_available() -> bool:
+    """Whether mpi4py is installed."""
+    return importlib.util.find_spec("mpi4py") is not None
+
+
+def is_initialized() -> bool:
+    """Whether this process has joined its job, as it does at the first call that needs to."""
+    return world.cache_info().currsize > 0

@@ -30,6 +30,7 @@ class Options(TypedDict, total=False):
     device: DeviceLike | None
     requires_grad: bool
     pin_memory: bool
+    memory_format: object
 
 
 @quiet

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, Union
 
 import numpy as np
 
-from nnlite.core import dtypes
+from nnlite.core import dtypes, printing
 from nnlite.core.apply import apply
 from nnlite.core.device import Array, DeviceLike, array_module, is_array, move
 from nnlite.core.dtypes import DType
@@ -42,6 +42,10 @@ class Size(tuple[int, ...]):
 
     def __add__(self, other: Any) -> Size:
         return Size(tuple.__add__(self, other))
+
+    def __repr__(self) -> str:
+        namespace = printing.options.namespace
+        return f"{namespace}Size({list(self)})" if namespace else tuple.__repr__(self)
 
 
 @export

@@ -11,6 +11,11 @@ import numpy as np
 from nnlite.core import views
 from nnlite.core.apply import apply
 from nnlite.core.device import Array
+from nnlite.core.memory_formats import (
+    contiguous_format,
+    memory_format as MemoryFormat,
+    preserve_format,
+)
 from nnlite.core.op import Op
 from nnlite.core.primitives import ALIAS, CONTIGUOUS, EXPAND, RESHAPE, TRANSPOSE
 from nnlite.ops.exporting import export
@@ -54,14 +59,21 @@ def numel(input: TensorLike) -> int:
 
 
 @export
-def clone(input: TensorLike) -> Tensor:
+def clone(input: TensorLike, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
     """A copy that stays on the tape."""
-    return apply(CLONE, read("clone", input))
+    x = apply(CLONE, read("clone", input))
+    return x if memory_format is preserve_format else contiguous(x, memory_format)
 
 
-def contiguous(input: TensorLike) -> Tensor:
-    """x in row-major memory: itself if it is already, or else a copy."""
+def contiguous(input: TensorLike, memory_format: MemoryFormat = contiguous_format) -> Tensor:
+    """x in row-major memory, or with its channels last: itself if it is already, or else a copy."""
     x = read("contiguous", input)
+    if memory_format.ndim is not None:
+        if x.ndim != memory_format.ndim:
+            raise ValueError(
+                f"{memory_format.name}: got shape {x.shape}, expected {memory_format.ndim} axes"
+            )
+        return x if x.is_contiguous(memory_format) else x.movedim(1, -1).contiguous().movedim(-1, 1)
     stays = x.array.flags.c_contiguous and views.logical_layout(x).flags.c_contiguous
     return x if stays else apply(CONTIGUOUS, x)
 

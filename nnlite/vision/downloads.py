@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
@@ -10,29 +11,41 @@ from urllib.parse import urlparse
 from nnlite.core.files import PathLike
 from nnlite.serialization import MapLocation, load
 
+_folder: PathLike | None = None
 
-def download(url: str, path: Path, checksum: str) -> Path:
+
+def download(url: str, path: Path, checksum: str, again: bool = False) -> Path:
     """Put the file at `path`, unless one is there. `checksum` is "algorithm:the first digits"."""
-    if path.is_file():
+    if path.is_file() and not again:
         return path
     import pooch
 
     algorithm, digits = checksum.split(":")
 
-    def fetch_and_check(address: str, draft: str, store: object) -> None:
-        pooch.HTTPDownloader(timeout=30)(address, draft, store)
-        if not pooch.file_hash(draft, algorithm).startswith(digits):
-            raise ValueError(f"{address} has the wrong checksum. It was not kept")
-
     path.parent.mkdir(parents=True, exist_ok=True)
-    store = pooch.Pooch(path.parent, "", registry={path.name: None}, urls={path.name: url})
     try:
-        store.fetch(path.name, downloader=fetch_and_check)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            pooch.HTTPDownloader(timeout=30)(url, draft := os.path.join(folder, path.name), None)
+            if not pooch.file_hash(draft, algorithm).startswith(digits):
+                raise ValueError(f"{url} has the wrong checksum. It was not kept")
+            os.replace(draft, path)
     except OSError as error:
         raise OSError(
             f"cannot download {url} ({type(error).__name__}). If you are offline, put it at {path}"
         ) from error
     return path
+
+
+def get_dir() -> str:
+    """The folder for downloads: what `set_dir` was given, or else PyTorch's."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "torch")
+    return str(Path(_folder or Path(os.environ.get("TORCH_HOME") or cache, "hub")).expanduser())
+
+
+def set_dir(d: PathLike) -> None:
+    """Keep downloads in this folder."""
+    global _folder
+    _folder = d
 
 
 def load_url(
@@ -48,8 +61,7 @@ def load_url(
 
     With `check_hash`, a name such as net-0a1b2c3d.pth says how the file's SHA-256 starts.
     """
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "torch")
-    folder = model_dir or Path(os.environ.get("TORCH_HOME") or cache, "hub", "checkpoints")
+    folder = model_dir or Path(get_dir(), "checkpoints")
     path = Path(folder, file_name or Path(urlparse(url).path).name).expanduser()
     digits = path.stem.rpartition("-")[2] if check_hash else ""
     return load(download(url, path, f"sha256:{digits}"), map_location, weights_only=weights_only)

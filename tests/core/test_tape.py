@@ -203,7 +203,8 @@ def test_memory_is_flat_without_the_cycle_collector():
         return tracemalloc.get_traced_memory()[0]
 
     train(2)
-    gc.collect()
+    while gc.collect():  # What earlier tests left may take several rounds.
+        pass
     gc.disable()
     tracemalloc.start()
     try:

@@ -87,7 +87,7 @@ def test_python_protocols():
     assert (len(x), float(x[0, 0]), f"{x[0, 0]:.2f}", 2.0 in x) == (1, 1.5, "1.50", True)
     assert [row.shape for row in x] == [(2,)] and "ab"[nnlite.tensor(1)] == "b"
     assert x not in (None, "text") and {x: 1}[x] == 1
-    assert repr(x) == "tensor([[1.5, 2. ]], requires_grad=True)"
+    assert repr(x) == "tensor([[1.5000, 2.0000]], requires_grad=True)"
     with pytest.raises(ValueError, match=r"any\(\) or all\(\)"):
         bool(x)
 

@@ -30,10 +30,9 @@ def test_what_nnlite_cuda_tells():
     assert cupy.get_default_memory_pool().total_bytes() < held
 
 
-@pytest.mark.parametrize("seed", [nnlite.cuda.manual_seed, nnlite.cuda.manual_seed_all])
-def test_a_seed_gives_the_same_draws(seed):
+def test_a_seed_gives_the_same_draws():
     def draws(device):
-        seed(5)
+        nnlite.manual_seed(5)
         layer, x = nn.Linear(3, 2, device=device), nnlite.randn(4, device=device)
         return [t.tolist() for t in (layer.weight, x, nnlite.randperm(5, device=device))]
 

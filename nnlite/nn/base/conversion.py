@@ -1,6 +1,5 @@
 """Moving a module to another device, or converting it to another dtype."""
 
-import mmap
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -12,7 +11,6 @@ from nnlite.core.dtypes import DType
 from nnlite.core.grad_mode import no_grad
 from nnlite.core.tensor import Tensor
 from nnlite.nn.base.registry import Registry
-from nnlite.ops.creation import from_numpy
 
 
 class Conversion(Registry):
@@ -77,12 +75,5 @@ class Conversion(Registry):
         return self._apply(lambda x: x.new_empty(x.shape, device=device or x.device), recurse)
 
     def share_memory(self) -> Self:
-        """Move parameters and buffers to memory that processes forked from now on will share."""
-        return self._apply(_shared)
-
-
-def _shared(x: Tensor) -> Tensor:
-    if x.is_cuda or not x.numel():
-        return x
-    memory = mmap.mmap(-1, x.numel() * x.element_size())
-    return from_numpy(np.frombuffer(memory, x.dtype).reshape(x.shape)).copy_(x.detach())
+        """Move parameters and buffers to memory that other processes see too."""
+        return self._apply(lambda x: x.share_memory_())

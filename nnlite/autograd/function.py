@@ -1,11 +1,11 @@
-"""Gradients as values, and ops of your own."""
+"""Ops of your own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from nnlite.core import gradients
 from nnlite.core.apply import Node
 from nnlite.core.device import Device
 from nnlite.core.grad_mode import mode, no_grad
@@ -13,82 +13,9 @@ from nnlite.core.interception import effect
 from nnlite.core.op import Op
 from nnlite.core.tensor import Tensor
 from nnlite.core.tensor_base import wrap
-from nnlite.ops.creation import zeros, zeros_like
+from nnlite.ops.creation import zeros
 from nnlite.ops.in_place import adopt
-from nnlite.ops.operands import Shape, TensorLike, colocated, is_tensor, read
-
-__all__ = ["Function", "FunctionCtx", "backward", "grad"]
-
-Tensors: TypeAlias = Tensor | Iterable[Tensor]
-Seeds: TypeAlias = "TensorLike | Sequence[TensorLike | None] | None"
-
-
-def backward(
-    tensors: Tensors,
-    grad_tensors: Seeds = None,
-    retain_graph: bool | None = None,
-    create_graph: bool = False,
-    inputs: Tensors | None = None,
-) -> None:
-    """`Tensor.backward` from several results at once."""
-    roots = _listed("backward", tensors)
-    wanted = None if inputs is None else _listed("backward", inputs)
-    gradients.backward(roots, _seeds(roots, grad_tensors), wanted, retain_graph, create_graph)
-
-
-def grad(
-    outputs: Tensors,
-    inputs: Tensors,
-    grad_outputs: Seeds = None,
-    retain_graph: bool | None = None,
-    create_graph: bool = False,
-    only_inputs: bool = True,
-    allow_unused: bool = False,
-    *,
-    materialize_grads: bool = False,
-) -> tuple[Any, ...]:
-    """The gradient of the outputs with respect to each input. No `.grad` changes.
-
-    With `create_graph` the gradients are on the tape themselves, and can be differentiated again.
-    """
-    if not only_inputs:
-        raise ValueError(
-            "grad: got only_inputs=False, expected True. Use backward to fill in .grad"
-        )
-    roots, wanted = _listed("grad", outputs), _listed("grad", inputs)
-    for i, x in enumerate(wanted):
-        if not x.requires_grad:
-            raise RuntimeError(f"grad: input {i} does not have requires_grad=True")
-    found = gradients.of(roots, _seeds(roots, grad_outputs), wanted, retain_graph, create_graph)
-    for i, x in enumerate(wanted):
-        if found[i] is None and materialize_grads:
-            found[i] = zeros_like(x, requires_grad=create_graph)
-        elif found[i] is None and not allow_unused:
-            raise RuntimeError(
-                f"grad: the outputs do not depend on input {i}. "
-                "Pass allow_unused=True to get None for it"
-            )
-    return tuple(found)
-
-
-def _listed(op: str, tensors: Tensors) -> list[Tensor]:
-    listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
-    if not listed or not all(map(is_tensor, listed)):
-        raise TypeError(
-            f"{op}: got {[type(x).__name__ for x in listed]}, expected one or more tensors"
-        )
-    return listed
-
-
-def _seeds(roots: list[Tensor], seeds: Seeds) -> list[Tensor | None]:
-    if seeds is None:
-        return [None] * len(roots)
-    listed = seeds if isinstance(seeds, (tuple, list)) else [seeds]
-    if len(listed) != len(roots):
-        raise ValueError(f"backward: got {len(listed)} gradients, expected {len(roots)}")
-    return [
-        None if g is None else colocated("backward", roots[i], g)[1] for i, g in enumerate(listed)
-    ]
+from nnlite.ops.operands import Shape, TensorLike, is_tensor, read
 
 
 class FunctionCtx:
@@ -116,10 +43,15 @@ class FunctionCtx:
         """Say which inputs `forward` edits in place and returns."""
         self._dirty = inputs
 
+    def set_materialize_grads(self, value: bool) -> None:
+        """A hint. The gradient of a result that nothing used always comes as zeros."""
+
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
         """What `save_for_backward` was given."""
         return self._saved
+
+    saved_variables = saved_tensors
 
     if TYPE_CHECKING:
 
@@ -144,6 +76,27 @@ class Function:
     def apply(cls, *inputs: Any) -> Any:
         """Run `forward`, and record it as one op."""
         return _run(cls, *inputs)
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a `backward` that the tape cannot follow, so that a second derivative raises."""
+
+    class OnceDifferentiable(Function):
+        @staticmethod
+        def forward(_: FunctionCtx, ctx: FunctionCtx, count: int, *tensors: Any) -> Any:
+            return backward(ctx, *tensors[:count])
+
+        @staticmethod
+        def backward(*_: Any) -> Any:
+            raise RuntimeError(
+                f"{backward.__qualname__} is marked once_differentiable: it has no derivative"
+            )
+
+    @functools.wraps(backward)
+    def guarded(ctx: FunctionCtx, *grads: Any) -> Any:
+        return OnceDifferentiable.apply(ctx, len(grads), *grads, *ctx.saved_tensors)
+
+    return guarded
 
 
 @effect("function")

@@ -1,21 +1,39 @@
 """The GPU: whether there is one, waiting for it, and its memory. CuPy is imported on first use."""
 
+import contextlib
+
 from nnlite.core import random
 from nnlite.core.device import Device, DeviceLike, array_module
 from nnlite.core.gpu import gpu_problem
 from nnlite.core.value_checks import raise_bad_index
+from nnlite.cuda import amp
 
 __all__ = [
+    "amp",
     "current_device",
     "describe",
+    "device",
     "device_count",
     "empty_cache",
+    "get_device_capability",
     "get_device_name",
+    "get_rng_state",
+    "get_rng_state_all",
     "is_available",
+    "is_bf16_supported",
+    "is_initialized",
     "manual_seed",
     "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
     "mem_get_info",
     "memory_allocated",
+    "memory_reserved",
+    "reset_max_memory_allocated",
+    "reset_peak_memory_stats",
+    "set_device",
+    "set_rng_state",
+    "set_rng_state_all",
     "synchronize",
 ]
 
@@ -78,14 +96,68 @@ def empty_cache() -> None:
         array_module("cuda").get_default_memory_pool().free_all_blocks()
 
 
+def memory_reserved(device: DeviceLike | int | None = None) -> int:
+    """The bytes that arrays hold on the GPU, and those that are kept for reuse."""
+    if not is_available():
+        return 0
+    return int(array_module(_gpu(device)).get_default_memory_pool().total_bytes())
+
+
+def max_memory_allocated(device: DeviceLike | int | None = None) -> int:
+    """An upper bound on the peak since `reset_peak_memory_stats`: what is reserved now."""
+    return memory_reserved(device)
+
+
+def reset_peak_memory_stats(device: DeviceLike | int | None = None) -> None:
+    """Start a new peak, by giving back what is kept for reuse."""
+    empty_cache()
+
+
+def get_device_capability(device: DeviceLike | int | None = None) -> tuple[int, int]:
+    """The card's compute capability, such as (9, 0)."""
+    return divmod(int(array_module(_gpu(device)).cuda.Device().compute_capability), 10)
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """False: there are no bfloat16 tensors."""
+    return False
+
+
+def set_device(device: DeviceLike | int) -> None:
+    """Check that this is the process's GPU. A negative number means none."""
+    if not (isinstance(device, int) and device < 0):
+        array_module(_gpu(device))
+
+
+def device(device: DeviceLike | int | None) -> contextlib.AbstractContextManager[None]:
+    """`set_device`, as a `with` block."""
+    set_device(-1 if device is None else device)
+    return contextlib.nullcontext()
+
+
 def manual_seed(seed: int) -> None:
-    """`nnlite.manual_seed`, since one generator serves every device."""
-    random.manual_seed(seed)
+    """Does nothing. A GPU's draws come from the one generator, which `nnlite.manual_seed` seeds."""
 
 
-def manual_seed_all(seed: int) -> None:
-    """`nnlite.manual_seed`, since one generator serves every device."""
-    random.manual_seed(seed)
+def get_rng_state(device: DeviceLike | int = "cuda") -> tuple[int, int]:
+    """`nnlite.get_rng_state`, if there is a GPU."""
+    array_module(_gpu(device))
+    return random.default_generator.get_state()
+
+
+def set_rng_state(new_state: object, device: DeviceLike | int = "cuda") -> None:
+    """Does nothing: `nnlite.set_rng_state` restores the GPU's draws too."""
+
+
+def get_rng_state_all() -> list[tuple[int, int]]:
+    """`get_rng_state` of each GPU."""
+    return [get_rng_state(number) for number in range(device_count())]
+
+
+manual_seed_all, set_rng_state_all = manual_seed, set_rng_state
+max_memory_reserved = max_memory_cached = max_memory_allocated
+reset_max_memory_allocated, memory_cached = reset_peak_memory_stats, memory_reserved
+is_initialized, ipc_collect, OutOfMemoryError = is_available, empty_cache, MemoryError
 
 
 def _gpu(device: DeviceLike | int | None) -> Device:

@@ -1,0 +1,27 @@
+"""nnlite, under PyTorch's name."""
+
+import sys as _sys
+from typing import Any as _Any
+
+import nnlite as _nnlite
+from nnlite import aliases as _aliases
+from nnlite.core import absent as _absent, printing as _printing
+from nnlite.random import get_rng_state as get_rng_state
+
+#: The release that nnlite is tested against. Programs choose their calls by it.
+__version__ = _aliases.Version("2.13.0+nnlite")
+
+_OURS_ALONE = ("aliases", "cli", "core", "data", "explain", "settings", "train", "vision")
+_aliases.stand_for(__name__, _nnlite, leave_out=(*_OURS_ALONE, "distributed", "ops"))
+_printing.options.namespace = "torch."
+
+
+def _report(kind: _Any, error: BaseException, trace: _Any, show: _Any = _sys.excepthook) -> None:
+    """Python's "'Tensor' object has no attribute" would not say whose tensor it is."""
+    if isinstance(error, AttributeError) and type(error.obj).__module__.startswith("nnlite."):
+        name = f"{type(error.obj).__name__}.{error.name}"
+        error.add_note(f"This program runs on nnlite, and {_absent.message(name)}")
+    show(kind, error, trace)
+
+
+_sys.excepthook = _report
