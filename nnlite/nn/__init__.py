@@ -5,6 +5,8 @@
 import typing as _typing
 
 from nnlite.nn import (
+    attention as attention,
+    common_types as common_types,
     functional as functional,
     init as init,
     modules as modules,

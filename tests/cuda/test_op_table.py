@@ -23,6 +23,7 @@ WAITING = {
     *("sort", "argsort", "topk", "median", "unique"),
     *("allclose", "equal", "__contains__"),
     *("nonzero", "masked_select", "bincount", "one_hot", "__getitem__"),
+    *("ctc_loss", "embedding_bag", "gaussian_nll_loss"),
 }
 
 

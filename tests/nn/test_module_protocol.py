@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import importlib
 import multiprocessing
 import pickle
 import sys
@@ -248,6 +249,30 @@ def guided_backpropagation(e):
     x = weight(e, 30, 1e-9, 1e-9, -1)
     m(x).backward(e.tensor([1.0, 2, -3, 4]))
     return x.grad.tolist()
+
+
+@story
+def older_backward_hooks_beside_layers_that_edit_in_place(e):
+    m, seen = e.nn.Sequential(scaler(e, 2), e.nn.ReLU(inplace=True), scaler(e, 3)), []
+    for layer in m[:2]:
+        layer.register_backward_hook(lambda m, into, out: seen.append(out[0].tolist()))
+    x = e.tensor([[1.0], [-1]], requires_grad=True)
+    m(x).sum().backward()
+    return seen, x.grad.tolist()
+
+
+@story
+def paths_that_programs_import(e):
+    def found(path):
+        home, _, name = f"{e.__name__}.nn.{path}".rpartition(".")
+        return getattr(importlib.import_module(home), name)
+
+    with found("attention.sdpa_kernel")(found("attention.SDPBackend").MATH):
+        assert found("common_types._size_2_t")
+    paths = """utils.weight_norm.weight_norm utils.spectral_norm.SpectralNorm parameter.Parameter
+    modules.module.Module modules.activation.MultiheadAttention modules.container.ModuleList
+    parallel.distributed.DistributedDataParallel parallel.data_parallel.DataParallel"""
+    return [found(path).__name__ for path in paths.split()], callable(e.nn.utils.weight_norm)
 
 
 @story

@@ -74,6 +74,9 @@ class Conversion(Registry):
         """Give every parameter and buffer new memory on `device`, without their values."""
         return self._apply(lambda x: x.new_empty(x.shape, device=device or x.device), recurse)
 
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """A hint in PyTorch programs. The module goes on running eagerly."""
+
     def share_memory(self) -> Self:
         """Move parameters and buffers to memory that other processes see too."""
         return self._apply(lambda x: x.share_memory_())

@@ -176,12 +176,16 @@ class _ConvTransposeNd(_ConvNd):
 
     def forward(self, input: TensorLike, output_size: Sequence[int] | None = None) -> Tensor:
         """With a stride, several sizes of output fit. `output_size` chooses among them."""
-        extra = self.output_padding if output_size is None else self._reaching(input, output_size)
+        extra = self._output_padding(input, output_size)
         options = self.stride, self.padding, extra, self.groups, self.dilation
         return type(self)._convolve(input, self.weight, self.bias, *options)
 
-    def _reaching(self, input: TensorLike, output_size: Sequence[int]) -> Shape:
-        """The output padding that gives this size."""
+    def _output_padding(
+        self, input: TensorLike, output_size: Sequence[int] | None, *_: Any, **__: Any
+    ) -> Shape:
+        """What gives this size. PyTorch's subclasses also pass in the layer's own options."""
+        if output_size is None:
+            return self.output_padding
         name, size = type(self).__name__, (1, 1, 1, *input.shape)[-self._axes :]
         axes = zip(size, self.kernel_size, self.stride, self.padding, self.dilation, strict=True)
         least = tuple((n - 1) * s + span(k, d) - 2 * p for n, k, s, p, d in axes)

@@ -10,12 +10,8 @@ from nnlite.nn.utils.clip_grad import (
     get_total_norm,
 )
 from nnlite.nn.utils.convert_parameters import parameters_to_vector, vector_to_parameters
-from nnlite.nn.utils.weight_hooks import (
-    remove_spectral_norm,
-    remove_weight_norm,
-    spectral_norm,
-    weight_norm,
-)
+from nnlite.nn.utils.spectral_norm import remove_spectral_norm, spectral_norm
+from nnlite.nn.utils.weight_norm import remove_weight_norm, weight_norm
 
 __all__ = [
     "clip_grad_norm",

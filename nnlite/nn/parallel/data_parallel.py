@@ -1,4 +1,4 @@
-"""PyTorch's wrappers for several devices. nnlite runs a process on one."""
+"""`DataParallel`, on one device."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,8 +6,6 @@ from typing import Any
 from nnlite.core.nested import map_nested
 from nnlite.core.tensor import Tensor
 from nnlite.nn.module import Module
-
-__all__ = ["DataParallel", "DistributedDataParallel", "data_parallel"]
 
 
 def data_parallel(
@@ -41,13 +39,3 @@ class DataParallel(Module):
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         return data_parallel(self.module, inputs, module_kwargs=kwargs)
-
-
-class DistributedDataParallel(Module):
-    """A name that programs import and test for. To train on several processes, use a strategy."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError(
-            "DistributedDataParallel: nnlite has no process groups. "
-            "Give the Trainer a strategy from nnlite.distributed"
-        )

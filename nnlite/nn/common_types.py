@@ -1,0 +1,5 @@
+"""The names with which PyTorch programs annotate a layer's options."""
+
+_size_any_t = _size_1_t = _size_2_t = _size_3_t = _size_4_t = _size_6_t = int | tuple[int, ...]
+_size_any_opt_t = _size_2_opt_t = _size_3_opt_t = int | tuple[int | None, ...] | None
+_ratio_any_t = _ratio_2_t = _ratio_3_t = float | tuple[float, ...]
