@@ -8,7 +8,14 @@ from math import inf as inf, nan as nan, pi as pi
 
 from numpy import dtype as dtype
 
-from nnlite import autograd as autograd, cuda as cuda, linalg as linalg, nn as nn, optim as optim
+from nnlite import (
+    autograd as autograd,
+    cuda as cuda,
+    linalg as linalg,
+    nn as nn,
+    optim as optim,
+    special as special,
+)
 from nnlite.amp import (
     GradScaler as GradScaler,
     autocast as autocast,
@@ -36,22 +43,31 @@ from nnlite.core.threads import (
     set_num_threads as set_num_threads,
 )
 from nnlite.ops.activations import log_softmax as log_softmax, softmax as softmax
+from nnlite.ops.aliases import *
 from nnlite.ops.arithmetic import *
 from nnlite.ops.comparisons import *
+from nnlite.ops.contractions import *
 from nnlite.ops.counting import *
 from nnlite.ops.creation import *
 from nnlite.ops.dense import relu as relu
+from nnlite.ops.digits import *
 from nnlite.ops.einsum import *
 from nnlite.ops.elementwise import *
 from nnlite.ops.indexing import *
 from nnlite.ops.joining import *
+from nnlite.ops.layouts import *
 from nnlite.ops.limits import *
+from nnlite.ops.matrices import *
+from nnlite.ops.old_matrices import *
 from nnlite.ops.operands import Size as Size, is_tensor as is_tensor
 from nnlite.ops.products import *
 from nnlite.ops.ranking import *
 from nnlite.ops.reductions import *
 from nnlite.ops.sampling import *
+from nnlite.ops.scans import *
 from nnlite.ops.shapes import *
+from nnlite.ops.special import *
+from nnlite.ops.trigonometry import *
 from nnlite.random import initial_seed as initial_seed, seed as seed
 from nnlite.serialization import load as load, save as save
 from nnlite.settings import *
@@ -61,7 +77,6 @@ __version__ = "0.1.0"
 device, bool = _device.Device, _dtypes.bool_
 # PyTorch's other spellings.
 float, double, half, int, long = float32, float64, float16, int32, int64
-clip, concat = clamp, cat
 
 _einops_backend.register()
 

@@ -1,6 +1,7 @@
 """Array functions that NumPy lacks, or does not do accurately enough. They take CuPy's too."""
 
 import contextvars
+import importlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -84,11 +85,8 @@ def accurate_product(a: Any, b: Any) -> Any:
     return total.astype(a.dtype)
 
 
-def special(name: str, array: Any) -> Any:
-    """A function of `math`, such as erf, on each element. On the host it is slow."""
-    if module_of(array) is np:
-        values = map(getattr(math, name), array.ravel().tolist())
-        return np.fromiter(values, array.dtype, array.size).reshape(array.shape)
-    import cupyx.scipy.special
-
-    return getattr(cupyx.scipy.special, name)(array).astype(array.dtype, copy=False)
+def special(name: str, *arrays: Any) -> Any:
+    """One of SciPy's special functions, in the dtype of the last array."""
+    home = "scipy.special" if module_of(arrays[-1]) is np else "cupyx.scipy.special"
+    values = getattr(importlib.import_module(home), name)(*arrays)
+    return values.astype(arrays[-1].dtype, copy=False)

@@ -89,19 +89,19 @@ def div(
     if rounding_mode not in ("floor", "trunc"):
         raise ValueError(f"div: got rounding_mode {rounding_mode!r}, expected 'floor' or 'trunc'")
     op = FLOOR_DIVIDE if rounding_mode == "floor" else TRUNC_DIVIDE
-    return apply(op, *_divisible("div", input, other))
+    return apply(op, *divisible("div", input, other))
 
 
 @export
 def floor_divide(input: Operand, other: Operand) -> Tensor:
     """x // other."""
-    return apply(FLOOR_DIVIDE, *_divisible("floor_divide", input, other))
+    return apply(FLOOR_DIVIDE, *divisible("floor_divide", input, other))
 
 
 @export
 def remainder(input: Operand, other: Operand) -> Tensor:
     """x % other, with the sign of `other`."""
-    return apply(REMAINDER, *_divisible("remainder", input, other))
+    return apply(REMAINDER, *divisible("remainder", input, other))
 
 
 # At a = 0 the formulas meet 0·∞, where the true slope is 0. A base of 1 gives that 0.
@@ -276,7 +276,7 @@ def _with_limit(op: str, input: Operand, limit: Any) -> tuple[Tensor, Any]:
     return x, bound
 
 
-def _divisible(op: str, x: Operand, other: Operand) -> tuple[Any, Any]:
+def divisible(op: str, x: Operand, other: Operand) -> tuple[Any, Any]:
     a, b = pair(op, x, other)
     _refuse_booleans(op, a)
     if (a if is_tensor(a) else b).array.dtype.kind != "f" and not read(op, b).array.all():

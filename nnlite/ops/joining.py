@@ -52,7 +52,7 @@ UNBIND: Op = Variadic(
 @export
 def cat(tensors: Sequence[TensorLike], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors along an axis that they already have."""
-    return _cat(_several("cat", tensors), dim if axis is None else axis)
+    return _cat(several("cat", tensors), dim if axis is None else axis)
 
 
 def _cat(parts: list[Tensor], dim: int, op: str = "cat") -> Tensor:
@@ -71,7 +71,7 @@ def _cat(parts: list[Tensor], dim: int, op: str = "cat") -> Tensor:
 @export
 def stack(tensors: Sequence[TensorLike], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    return _stack(_several("stack", tensors), dim if axis is None else axis)
+    return _stack(several("stack", tensors), dim if axis is None else axis)
 
 
 def _stack(parts: list[Tensor], dim: int) -> Tensor:
@@ -83,14 +83,14 @@ def _stack(parts: list[Tensor], dim: int) -> Tensor:
 @export
 def hstack(tensors: Sequence[TensorLike]) -> Tensor:
     """Join vectors end to end, or matrices side by side."""
-    parts = [x if x.ndim else x[None] for x in _several("hstack", tensors)]
+    parts = [x if x.ndim else x[None] for x in several("hstack", tensors)]
     return _cat(parts, 0 if parts[0].ndim == 1 else 1, "hstack")
 
 
 @export
 def vstack(tensors: Sequence[TensorLike]) -> Tensor:
     """Join matrices one below the other. A vector counts as a row."""
-    parts = [x if x.ndim > 1 else x.reshape(1, x.numel()) for x in _several("vstack", tensors)]
+    parts = [x if x.ndim > 1 else x.reshape(1, x.numel()) for x in several("vstack", tensors)]
     return _cat(parts, 0, "vstack")
 
 
@@ -98,7 +98,7 @@ def vstack(tensors: Sequence[TensorLike]) -> Tensor:
 def meshgrid(*tensors: Any, indexing: str | None = "ij") -> tuple[Tensor, ...]:
     """Each vector stretched over the grid of all of them. "xy" swaps the first two axes."""
     listed = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], Sequence) else tensors
-    vectors = _several("meshgrid", listed)
+    vectors = several("meshgrid", listed)
     if indexing not in ("ij", "xy", None) or any(x.ndim > 1 for x in vectors):
         raise ValueError(
             f"meshgrid: got shapes {[x.shape for x in vectors]} and indexing={indexing!r}, "
@@ -146,7 +146,7 @@ def unbind(input: TensorLike, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple(UNBIND(x, dim=axis("unbind", dim, x.ndim)))
 
 
-def _several(op: str, tensors: Sequence[TensorLike]) -> list[Tensor]:
+def several(op: str, tensors: Sequence[TensorLike]) -> list[Tensor]:
     if not isinstance(tensors, Sequence):
         raise TypeError(f"{op}: got {type(tensors).__name__}, expected a list or tuple of tensors")
     if not tensors:

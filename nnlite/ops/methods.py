@@ -7,20 +7,29 @@ from typing import TYPE_CHECKING, Any
 
 from nnlite.ops import (
     activations,
+    aliases,
     arithmetic,
     comparisons,
+    contractions,
     counting,
     creation,
     dense,
+    digits,
     elementwise,
     in_place,
     indexing,
     joining,
+    layouts,
+    matrices,
+    old_matrices,
     products,
     ranking,
     reductions,
     sampling,
+    scans,
     shapes,
+    special,
+    trigonometry,
 )
 from nnlite.ops.operands import Operand
 
@@ -69,6 +78,10 @@ class Methods:
     __le__ = comparisons.le
     __gt__ = comparisons.gt
     __ge__ = comparisons.ge
+    __lshift__ = digits.bitwise_left_shift
+    __rlshift__ = _reflected(digits.bitwise_left_shift)
+    __rshift__ = digits.bitwise_right_shift
+    __rrshift__ = _reflected(digits.bitwise_right_shift)
     __neg__ = arithmetic.neg
     __abs__ = elementwise.abs
     __invert__ = comparisons.bitwise_not
@@ -222,6 +235,131 @@ class Methods:
     clip = arithmetic.clamp
     view = shapes.view
 
+    asin = trigonometry.asin
+    acos = trigonometry.acos
+    asinh = trigonometry.asinh
+    acosh = trigonometry.acosh
+    atanh = trigonometry.atanh
+    atan2 = trigonometry.atan2
+    hypot = trigonometry.hypot
+    sinc = trigonometry.sinc
+    deg2rad = trigonometry.deg2rad
+    rad2deg = trigonometry.rad2deg
+
+    trunc = digits.trunc
+    frac = digits.frac
+    fmod = digits.fmod
+    exp2 = digits.exp2
+    ldexp = digits.ldexp
+    float_power = digits.float_power
+    positive = digits.positive
+    signbit = digits.signbit
+    copysign = digits.copysign
+    nextafter = digits.nextafter
+    heaviside = digits.heaviside
+    fmax = digits.fmax
+    fmin = digits.fmin
+    isposinf = digits.isposinf
+    isneginf = digits.isneginf
+    gcd = digits.gcd
+    lcm = digits.lcm
+    bitwise_left_shift = digits.bitwise_left_shift
+    bitwise_right_shift = digits.bitwise_right_shift
+
+    lgamma = special.lgamma
+    digamma = special.digamma
+    mvlgamma = special.mvlgamma
+    erfinv = special.erfinv
+    logit = special.logit
+    xlogy = special.xlogy
+    logaddexp = special.logaddexp
+    logaddexp2 = special.logaddexp2
+    i0 = special.i0
+    igamma = special.igamma
+    igammac = special.igammac
+
+    cumprod = scans.cumprod
+    logcumsumexp = scans.logcumsumexp
+    cummax = scans.cummax
+    cummin = scans.cummin
+    diff = scans.diff
+
+    det = matrices.det
+    slogdet = matrices.slogdet
+    logdet = matrices.logdet
+    cholesky = matrices.cholesky
+    cholesky_solve = matrices.cholesky_solve
+    cholesky_inverse = matrices.cholesky_inverse
+    matrix_exp = matrices.matrix_exp
+    matrix_power = matrices.matrix_power
+
+    inverse = old_matrices.inverse
+    pinverse = old_matrices.pinverse
+    qr = old_matrices.qr
+    svd = old_matrices.svd
+    triangular_solve = old_matrices.triangular_solve
+
+    addmm = contractions.addmm
+    addmv = contractions.addmv
+    addr = contractions.addr
+    baddbmm = contractions.baddbmm
+    addbmm = contractions.addbmm
+    mv = contractions.mv
+    inner = contractions.inner
+    kron = contractions.kron
+    cross = contractions.cross
+    trace = contractions.trace
+
+    broadcast_to = layouts.broadcast_to
+    sum_to_size = layouts.sum_to_size
+    ravel = layouts.ravel
+    adjoint = layouts.adjoint
+    select = layouts.select
+    tile = layouts.tile
+    fliplr = layouts.fliplr
+    flipud = layouts.flipud
+    rot90 = layouts.rot90
+    tensor_split = layouts.tensor_split
+    vsplit = layouts.vsplit
+    hsplit = layouts.hsplit
+    dsplit = layouts.dsplit
+    diag_embed = layouts.diag_embed
+    diagflat = layouts.diagflat
+
+    exponential_ = sampling.exponential_
+    log_normal_ = sampling.log_normal_
+    cauchy_ = sampling.cauchy_
+    geometric_ = sampling.geometric_
+    random_ = sampling.random_
+
+    absolute = aliases.absolute
+    arccos = aliases.arccos
+    arccosh = aliases.arccosh
+    arcsin = aliases.arcsin
+    arcsinh = aliases.arcsinh
+    arctan = aliases.arctan
+    arctan2 = aliases.arctan2
+    arctanh = aliases.arctanh
+    conj = aliases.conj
+    divide = aliases.divide
+    true_divide = aliases.true_divide
+    fix = aliases.fix
+    ger = aliases.ger
+    greater = aliases.greater
+    greater_equal = aliases.greater_equal
+    less = aliases.less
+    less_equal = aliases.less_equal
+    moveaxis = aliases.moveaxis
+    multiply = aliases.multiply
+    negative = aliases.negative
+    not_equal = aliases.not_equal
+    sgn = aliases.sgn
+    split_with_sizes = aliases.split_with_sizes
+    subtract = aliases.subtract
+    swapaxes = aliases.swapaxes
+    swapdims = aliases.swapdims
+    vdot = aliases.vdot
+
     # Edits in place.
 
     copy_ = in_place.copy_
@@ -292,8 +430,67 @@ class Methods:
     bitwise_not_ = in_place.edit(comparisons.bitwise_not)
     cumsum_ = in_place.edit(reductions.cumsum)
     index_add_ = in_place.edit(indexing.index_add)
+    asin_ = in_place.edit(trigonometry.asin)
+    acos_ = in_place.edit(trigonometry.acos)
+    asinh_ = in_place.edit(trigonometry.asinh)
+    acosh_ = in_place.edit(trigonometry.acosh)
+    atanh_ = in_place.edit(trigonometry.atanh)
+    atan2_ = in_place.edit(trigonometry.atan2)
+    hypot_ = in_place.edit(trigonometry.hypot)
+    sinc_ = in_place.edit(trigonometry.sinc)
+    deg2rad_ = in_place.edit(trigonometry.deg2rad)
+    rad2deg_ = in_place.edit(trigonometry.rad2deg)
+    trunc_ = in_place.edit(digits.trunc)
+    frac_ = in_place.edit(digits.frac)
+    fmod_ = in_place.edit(digits.fmod)
+    exp2_ = in_place.edit(digits.exp2)
+    ldexp_ = in_place.edit(digits.ldexp)
+    copysign_ = in_place.edit(digits.copysign)
+    nextafter_ = in_place.edit(digits.nextafter)
+    heaviside_ = in_place.edit(digits.heaviside)
+    gcd_ = in_place.edit(digits.gcd)
+    lcm_ = in_place.edit(digits.lcm)
+    bitwise_left_shift_ = in_place.edit(digits.bitwise_left_shift)
+    bitwise_right_shift_ = in_place.edit(digits.bitwise_right_shift)
+    lgamma_ = in_place.edit(special.lgamma)
+    digamma_ = in_place.edit(special.digamma)
+    mvlgamma_ = in_place.edit(special.mvlgamma)
+    erfinv_ = in_place.edit(special.erfinv)
+    logit_ = in_place.edit(special.logit)
+    xlogy_ = in_place.edit(special.xlogy)
+    i0_ = in_place.edit(special.i0)
+    igamma_ = in_place.edit(special.igamma)
+    igammac_ = in_place.edit(special.igammac)
+    cumprod_ = in_place.edit(scans.cumprod)
+    addmm_ = in_place.edit(contractions.addmm)
+    addmv_ = in_place.edit(contractions.addmv)
+    addr_ = in_place.edit(contractions.addr)
+    baddbmm_ = in_place.edit(contractions.baddbmm)
+    addbmm_ = in_place.edit(contractions.addbmm)
     clip_ = clamp_
     t_ = in_place.reshaping(shapes.t)
     transpose_ = in_place.reshaping(shapes.transpose)
     squeeze_ = in_place.reshaping(shapes.squeeze)
     unsqueeze_ = in_place.reshaping(shapes.unsqueeze)
+    absolute_ = abs_
+    arccos_ = acos_
+    arccosh_ = acosh_
+    arcsin_ = asin_
+    arcsinh_ = asinh_
+    arctan_ = atan_
+    arctan2_ = atan2_
+    arctanh_ = atanh_
+    divide_ = div_
+    true_divide_ = div_
+    fix_ = trunc_
+    greater_ = gt_
+    greater_equal_ = ge_
+    less_ = lt_
+    less_equal_ = le_
+    multiply_ = mul_
+    negative_ = neg_
+    not_equal_ = ne_
+    sgn_ = sign_
+    subtract_ = sub_
+    swapaxes_ = transpose_
+    swapdims_ = transpose_

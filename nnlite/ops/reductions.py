@@ -15,6 +15,7 @@ from nnlite.core.primitives import EMBED, EXP, SUM, WHERE, kept_shape, spread
 from nnlite.ops.arithmetic import where
 from nnlite.ops.elementwise import SQRT
 from nnlite.ops.exporting import export
+from nnlite.ops.matrices import svdvals
 from nnlite.ops.operands import Dims, Shape, TensorLike, axes, axis, cast, floating, read
 from nnlite.ops.precision import widened
 from nnlite.ops.shapes import FLIP, PERMUTE
@@ -48,14 +49,14 @@ def count_of(shape: Shape, dims: Shape) -> int:
     return math.prod([shape[dim] for dim in dims])
 
 
-def _summable(op: str, x: TensorLike, dtype: DType | None) -> Tensor:
+def summable(op: str, x: TensorLike, dtype: DType | None) -> Tensor:
     x = read(op, x)
     if dtype is not None:
         return cast(x, dtypes.checked(op, dtype))
     return x if x.is_floating_point() else cast(x, dtypes.int64)
 
 
-def _floats(op: str, x: Tensor) -> Tensor:
+def floats(op: str, x: Tensor) -> Tensor:
     if not x.is_floating_point():
         raise TypeError(f"{op}: got dtype {x.dtype}, expected floats. Convert with .float()")
     return x
@@ -71,7 +72,7 @@ def sum(
     **names: Unpack[NumpyNames],
 ) -> Tensor:
     """The sum. Integers and booleans add up as int64."""
-    x = _summable("sum", input, dtype)
+    x = summable("sum", input, dtype)
     dims, keepdim = reduction("sum", x, dim, keepdim, names)
     return apply(SUM, x, dims=dims, keepdim=keepdim)
 
@@ -94,7 +95,7 @@ def mean(
     **names: Unpack[NumpyNames],
 ) -> Tensor:
     """The average."""
-    x = _floats("mean", read("mean", input) if dtype is None else _summable("mean", input, dtype))
+    x = floats("mean", read("mean", input) if dtype is None else summable("mean", input, dtype))
     dims, keepdim = reduction("mean", x, dim, keepdim, names)
     return apply(MEAN, x, dims=dims, keepdim=keepdim)
 
@@ -135,7 +136,7 @@ def prod(
     **names: Unpack[NumpyNames],
 ) -> Tensor:
     """The product."""
-    x = _summable("prod", input, dtype)
+    x = summable("prod", input, dtype)
     dims, keepdim = reduction("prod", x, dim, keepdim, names)
     return apply(PROD, x, dims=dims, keepdim=keepdim)
 
@@ -152,7 +153,7 @@ def cumsum(
     along = axis if dim is None else dim
     if along is None:
         raise TypeError("cumsum: got no dim, expected one")
-    return _cumsum(_summable("cumsum", input, dtype), along)
+    return _cumsum(summable("cumsum", input, dtype), along)
 
 
 def _cumsum(x: Tensor, dim: int) -> Tensor:
@@ -236,7 +237,7 @@ def _variance(
     correction: float | None,
     names: NumpyNames,
 ) -> Tensor:
-    x = _floats(op, read(op, x))
+    x = floats(op, read(op, x))
     if isinstance(dim, bool):  # var(x, False) sets `unbiased`.
         dim, unbiased = None, dim
     dims, keepdim = reduction(op, x, dim, keepdim, names)
@@ -250,24 +251,30 @@ def _variance(
 @widened
 def norm(
     input: TensorLike,
-    p: float | str = "fro",
+    p: float | str | None = "fro",
     dim: Dims | None = None,
     keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
     **names: Unpack[NumpyNames],
 ) -> Tensor:
     """(Σ|x|ᵖ)^(1/p), with p = 2 by default. Its gradient at zero is zero."""
-    return norm_for("norm", input, p, dim, keepdim, names)
+    x = input if dtype is None else summable("norm", input, dtype)
+    return norm_for("norm", x, 2 if p is None else p, dim, keepdim, names)
 
 
 def norm_for(
     op: str, x: TensorLike, p: float | str, dim: Dims | None, keepdim: bool, names: NumpyNames
 ) -> Tensor:
-    x = _floats(op, read(op, x))
+    x = floats(op, read(op, x))
     dims, keepdim = reduction(op, x, dim, keepdim, names)
     if p in ("fro", 2):
         return apply(SAFE_SQRT, apply(SUM, x.square(), dims=dims, keepdim=keepdim))
+    if p == "nuc" and len(dims) == 2:
+        total = sum(svdvals(x.movedim(dims, (-2, -1))), -1)
+        return total.view(kept_shape(x.shape, dims)) if keepdim else total
     if isinstance(p, str):
-        raise ValueError(f"{op}: got p={p!r}, expected a number or 'fro'")
+        raise ValueError(f"{op}: got p={p!r}, expected a number, 'fro', or 'nuc' for two axes")
     if math.isinf(p):
         return x.abs().amax(dims, keepdim) if p > 0 else x.abs().amin(dims, keepdim)
     if p == 0:

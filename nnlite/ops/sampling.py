@@ -15,7 +15,15 @@ from nnlite.core.random import Generator, default_generator, next_stream
 from nnlite.ops.creation import Options, dtype_from, finish, like, shape_from
 from nnlite.ops.exporting import export
 from nnlite.ops.in_place import overwrite
-from nnlite.ops.operands import Dims, Operand, TensorLike, broadcast_shape, floating, promoted
+from nnlite.ops.operands import (
+    Dims,
+    Operand,
+    TensorLike,
+    broadcast_shape,
+    floating,
+    promoted,
+    read_for,
+)
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -205,6 +213,96 @@ def normal_(
     return overwrite("normal_", x, np.asarray(next_stream(generator).normal(mean, std, x.shape)))
 
 
-def bernoulli_(x: Tensor, /, p: float = 0.5, *, generator: Generator | None = None) -> Tensor:
+def bernoulli_(x: Tensor, /, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill x with 1 with probability p, and otherwise 0."""
-    return overwrite("bernoulli_", x, bernoulli(np.full(x.shape, float(p)), generator=generator))
+    chances = read_for("bernoulli_", p, dtypes.float64).expand(x.shape)
+    return overwrite("bernoulli_", x, bernoulli(chances, generator=generator))
+
+
+def _fill(op: str, x: Tensor, draws: Any) -> Tensor:
+    _float_dtype(op, {"dtype": x.dtype})
+    return overwrite(op, x, np.asarray(draws))
+
+
+def _check_positive(op: str, name: str, value: float) -> None:
+    if not value > 0:
+        raise ValueError(f"{op}: got {name}={value}, expected more than 0")
+
+
+def exponential_(x: Tensor, /, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill x with the waits between events that come at the rate `lambd`. None is 0."""
+    _check_positive("exponential_", "lambd", lambd)
+    least = np.finfo(_float_dtype("exponential_", {"dtype": x.dtype})).smallest_subnormal
+    draws = next_stream(generator).exponential(1 / lambd, x.shape)
+    return _fill("exponential_", x, np.maximum(draws, least))
+
+
+def log_normal_(
+    x: Tensor, /, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill x with draws whose logarithm is normal."""
+    _check_positive("log_normal_", "std", std)
+    return _fill("log_normal_", x, next_stream(generator).lognormal(mean, std, x.shape))
+
+
+def cauchy_(
+    x: Tensor, /, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill x with draws from a Cauchy distribution."""
+    _check_positive("cauchy_", "sigma", sigma)
+    return _fill("cauchy_", x, median + sigma * next_stream(generator).standard_cauchy(x.shape))
+
+
+def geometric_(x: Tensor, /, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fill x with the number of trials up to a success, which has probability p."""
+    if not 0 < p < 1:
+        raise ValueError(f"geometric_: got p={p}, expected one between 0 and 1")
+    return overwrite("geometric_", x, np.asarray(next_stream(generator).geometric(p, x.shape)))
+
+
+def random_(
+    x: Tensor,
+    /,
+    start: int | None = None,
+    to: int | None = None,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Fill x with integers from [start, to), from [0, start), or as far as it is exact."""
+    if to is None:
+        start, to = 0, start
+    if to is None and x.is_floating_point():
+        to = 2 ** (np.finfo(x.dtype).nmant + 1) + 1
+    elif to is None:
+        to = 2 if x.dtype.kind == "b" else np.iinfo(x.dtype).max + 1
+    if (low := int(start or 0)) >= to:
+        raise ValueError(f"random_: got the limits {low} and {to}, expected the lower one first")
+    for limit in (low, to - 1):
+        dtypes.check_fits("random_", limit, x.dtype)
+    return overwrite(
+        "random_", x, np.asarray(next_stream(generator).integers(low, int(to), x.shape))
+    )
+
+
+@export
+def randint_like(
+    input: TensorLike,
+    low: int = 0,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`randint` with the shape, dtype and device of x."""
+    options = like("randint_like", input, options)
+    return randint(low, high, input.shape, generator=generator, **options)
+
+
+@export
+def poisson(input: TensorLike, generator: Generator | None = None) -> Tensor:
+    """Counts of events, each at the rate that its element gives."""
+    rates = floating("poisson", input)
+    if not (rates >= 0).all():
+        raise ValueError("poisson: got a negative rate or NaN, expected rates of at least 0")
+    draws = np.asarray(next_stream(generator).poisson(rates.cpu().array))
+    return finish("poisson", draws, rates.dtype, {"device": rates.device})

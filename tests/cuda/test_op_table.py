@@ -24,6 +24,11 @@ WAITING = {
     *("allclose", "equal", "__contains__"),
     *("nonzero", "masked_select", "bincount", "one_hot", "__getitem__"),
     *("ctc_loss", "embedding_bag", "gaussian_nll_loss"),
+    # LAPACK factorizes on the host.
+    *("inverse", "det", "slogdet", "logdet", "matrix_exp", "matrix_power", "svd", "qr", "pinverse"),
+    *("linalg.inv", "linalg.solve", "linalg.cholesky", "linalg.cholesky_ex", "linalg.qr"),
+    *("linalg.eigh", "linalg.eigvalsh", "linalg.svd", "linalg.svdvals", "linalg.pinv"),
+    *("linalg.lstsq", "linalg.matrix_rank", "linalg.cond", "linalg.matrix_norm", "linalg.norm"),
 }
 
 

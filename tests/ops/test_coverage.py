@@ -1,6 +1,7 @@
 """No public op lacks a row."""
 
 import inspect
+import operator
 
 import nnlite
 import nnlite.nn.functional as F
@@ -25,7 +26,8 @@ def public_ops():
         if home.startswith("nnlite.ops") and name not in NOT_OPS.split():
             yield name
     yield from (f"nn.functional.{name}" for name in F.__all__)
-    yield from (f"linalg.{name}" for name in nnlite.linalg.__all__)
+    yield from (f"linalg.{name}" for name in nnlite.linalg.__all__ if name != "LinAlgError")
+    yield from (f"special.{name}" for name in nnlite.special.__all__)
     for name, member in members(nnlite.Tensor).items():
         private = name.startswith("_") and not name.endswith("__")
         is_code = inspect.isfunction(member) or isinstance(member, property)
@@ -34,8 +36,13 @@ def public_ops():
 
 
 def test_every_public_op_has_a_row():
-    covered = {path for op in [*TABLE, *EDITS, *DISTRIBUTIONS] for path in op.paths}
-    missing = sorted(set(public_ops()) - covered)
+    """Another name for the same function needs none of its own."""
+
+    def function(path):
+        return inspect.unwrap(operator.attrgetter(path)(nnlite))
+
+    covered = {function(path) for op in [*TABLE, *EDITS, *DISTRIBUTIONS] for path in op.paths}
+    missing = sorted(path for path in public_ops() if function(path) not in covered)
     assert not missing, f"add rows to tests/ops/table for {missing}"
 
 

@@ -63,6 +63,36 @@ DISTRIBUTIONS = [
     row("uniform_", call(zeros(N), -1, 3), uniform(-1, 3), [refuses(ValueError, "2", ones(1), 2)]),
     row("normal_", call(zeros(N), 1, 3), normal(1, 3), [refuses(ValueError, "-1", ones(1), 0, -1)]),
     row("bernoulli_", call(zeros(N), 0.7), discrete([3, 7])),
+    row("bernoulli_", call(zeros(2, N), ones(N) / 4), discrete([3, 1])),
+    row(
+        "exponential_",
+        call(zeros(N), 2),
+        lambda x: 1 - np.exp(-2 * x),
+        [refuses(ValueError, "0", ones(1), 0)],
+    ),
+    row("log_normal_", call(zeros(N), 1, 0.5), lambda x: normal(1, 0.5)(np.log(x))),
+    row("cauchy_", call(zeros(N), 1, 2), lambda x: np.arctan((x - 1) / 2) / math.pi + 0.5),
+    row(
+        "geometric_",
+        call(zeros(N), 0.25),
+        lambda x: 1 - 0.75 ** np.floor(x),
+        [refuses(ValueError, "p=1", ones(1), 1)],
+    ),
+    row(
+        "random_",
+        call(zeros(N).long(), 3),
+        discrete([1] * 3),
+        [refuses(ValueError, "0", ones(1), 0)],
+    ),
+    row("random_", call(zeros(N), -1, 2), discrete([1] * 3, -1)),
+    row("random_", call(zeros(N, dtype=nnlite.uint8)), discrete([1] * 256)),
+    row("randint_like", call(zeros(N), 2, 5), discrete([1] * 3, 2)),
+    row(
+        "poisson",
+        call(2 * ones(N)),
+        discrete([2**k / math.factorial(k) for k in range(20)]),
+        [refuses(ValueError, "negative", -ones(1))],
+    ),
 ]
 each_row = pytest.mark.parametrize("op", DISTRIBUTIONS, ids=repr)
 

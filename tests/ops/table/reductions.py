@@ -63,6 +63,18 @@ def bincount(d):
     return call(d.indices((size,), 5), **d.some(weights=weights, minlength=d.int(0, 7)))
 
 
+def diff(d):
+    x = d.tensor(d.shape(1))
+    return call(x, d.int(1, 2), dim=d.dim(x), **d.some(prepend=d.tensor(x.shape), append=x))
+
+
+def trapezoid(d):
+    y = d.finite.floats((*d.shape(0, 1), d.int(1, 4), d.int(1, 4)))
+    dim = d.pick(-1, -2)
+    points = d.finite.floats(d.pick(y.shape, y.shape[dim:][:1]))
+    return call(y, dim=dim, **d.pick({}, {"dx": 0.5}, {"x": points}))
+
+
 ROWS = [
     Op(
         "sum",
@@ -80,17 +92,24 @@ ROWS = [
     Op("mean", over_dims(widened), INTEGERS),
     Op("prod norm", along_dim_or_all),
     Op("cumsum", along_dim(widened), [refuses(TypeError, "no dim", ones(2))]),
+    Op("cumprod", along_dim(widened), [refuses(TypeError, "no dim", ones(2))]),
+    Op("cummax cummin", along_dim(lambda d: {})),
+    Op("logcumsumexp", lambda d: along_dim(lambda d: {})(d.finite)),
+    Op("diff", diff, [refuses(ValueError, "n=-1", ones(2), -1)]),
+    Op(
+        "trapezoid cumulative_trapezoid", trapezoid, [refuses(ValueError, "(3,)", ones(2), ones(3))]
+    ),
     Op("var std", over_dims(spread), INTEGERS),
     Op(
         "norm",
         over_dims(lambda d: {"p": d.pick(0, 0.5, 1, 2, 3, -1, math.inf, -math.inf)}),
-        [*INTEGERS, refuses(ValueError, "'nuc'", ones(2, 2), "nuc")],
+        [*INTEGERS, refuses(ValueError, "'nuc'", ones(2), "nuc")],
     ),
     Op("linalg.vector_norm", over_dims(lambda d: d.some(ord=d.pick(1, 3, math.inf))), INTEGERS),
     Op(
         "linalg.norm",
         lambda d: d.pick(call(d.floats()), along_dim(lambda d: d.some(ord=1, keepdim=True))(d)),
-        [refuses(ValueError, "ord=2 for 2 axes", ones(2, 2), 2)],
+        [refuses(ValueError, "ord=2 for 3 axes", ones(2, 2, 2), 2)],
     ),
     Op("logsumexp", lambda d: call(x := d.tensor(), dim=d.dims(x), **d.some(keepdim=True))),
     Op("softmax log_softmax", along_dim(widened)),

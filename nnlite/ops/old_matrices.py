@@ -1,0 +1,70 @@
+"""PyTorch's older forms of `linalg`'s functions, whose arguments or results differ."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from nnlite.ops import matrices
+from nnlite.ops.exporting import export
+from nnlite.ops.operands import (
+    TensorLike,
+)
+
+if TYPE_CHECKING:
+    from nnlite.core.tensor import Tensor
+
+
+class Singular(NamedTuple):
+    U: Tensor
+    S: Tensor
+    V: Tensor
+
+
+class Solved(NamedTuple):
+    solution: Tensor
+    cloned_coefficient: Tensor
+
+
+@export
+def inverse(input: TensorLike) -> Tensor:
+    """`linalg.inv`."""
+    return matrices.inv(matrices.matrices("inverse", input, square=True))
+
+
+@export
+def pinverse(input: TensorLike, rcond: float = 1e-15) -> Tensor:
+    """`linalg.pinv`."""
+    return matrices.pinv(matrices.matrices("pinverse", input), rcond)
+
+
+@export
+def qr(input: TensorLike, some: bool = True) -> matrices.Orthogonal:
+    """`linalg.qr`, "reduced" if `some`."""
+    return matrices.qr(input, "reduced" if some else "complete")
+
+
+@export
+def svd(input: TensorLike, some: bool = True, compute_uv: bool = True) -> Singular:
+    """`linalg.svd`, but with V for its transpose. Without `compute_uv`, U and V hold zeros."""
+    x = matrices.matrices("svd", input)
+    if compute_uv:
+        u, s, vh = matrices.svd(x, not some)
+        return Singular(u, s, vh.mT)
+    *batch, m, n = x.shape
+    return Singular(x.new_zeros(*batch, m, m), matrices.svdvals(x), x.new_zeros(*batch, n, n))
+
+
+@export
+def triangular_solve(
+    input: TensorLike,
+    A: TensorLike,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+) -> Solved:
+    """`linalg.solve_triangular` for A, or its transpose, and x; and a copy of A."""
+    a, b = matrices.system("triangular_solve", A, input)
+    x = matrices.solve_triangular(
+        a.mT if transpose else a, b, upper=upper != transpose, unitriangular=unitriangular
+    )
+    return Solved(x, a.expand(*x.shape[:-2], -1, -1).clone())
