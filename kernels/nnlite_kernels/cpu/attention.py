@@ -21,7 +21,6 @@ from nnlite_kernels.cpu.runtime import (
     Floats,
     Kernel,
     Matrix,
-    Vec,
     ceil_div,
     count_tasks,
     empty,
@@ -33,7 +32,6 @@ from nnlite_kernels.cpu.runtime import (
     round_up,
     routine,
     span,
-    splat,
     store,
     where,
     zeros,
@@ -59,15 +57,6 @@ class _Problem(NamedTuple):
 
 
 @helper
-def _shown(p: _Problem, mask: Matrix, query: int, j: int) -> Vec:
-    """Whether a query may look at each of the keys from `j` on."""
-    shown = lane_numbers() + j < (min(query + 1, p.k.rows) if p.causal else p.k.rows)
-    if p.boolean:
-        shown &= load(mask.data, query * mask.row_stride + j, p.k.rows - j) == 0
-    return shown
-
-
-@helper
 def _weigh(p: _Problem, head: int, first: int, room: Floats, stride: int) -> Matrix:
     """The weights of the block of queries from `first` on, before dropout, written in `room`."""
     q, k = block(matrix_at(p.q, head), first, QUERIES, 0, p.q.cols), matrix_at(p.k, head)
@@ -75,12 +64,13 @@ def _weigh(p: _Problem, head: int, first: int, room: Floats, stride: int) -> Mat
     weights, mask = Matrix(room, q.rows, keys, stride, 1), matrix_at(p.mask, head)
     multiply(q, flipped(block(k, 0, keys, 0, k.cols)), weights, missing(Floats), 0)
     for i in range(q.rows):
-        row = room + i * stride
+        row, seen = room + i * stride, min(first + i + 1, keys) if p.causal else keys
         for j in range(0, keys, LANES):
             scores = load(row, j) * p.scale
             if mask.rows:
-                scores += load(mask.data, (first + i) * mask.row_stride + j, keys - j)
-            store(row, j, where(_shown(p, mask, first + i, j), scores, -math.inf))
+                added = load(mask.data, (first + i) * mask.row_stride + j, keys - j)
+                scores = where(added == 0, scores, added) if p.boolean else scores + added
+            store(row, j, where(lane_numbers() + j < seen, scores, -math.inf))
         top = row_max(row, keys)
         total = sum_powers(row, keys, 0 if top == -math.inf else top, row)
         scale_row(row, keys, 1 / total if total else 0)  # a query that sees nothing weighs nothing
@@ -113,9 +103,10 @@ def _attend(task: int, n_tasks: int, p: _Problem, rooms: Stack, y: Stack) -> Non
 def _hide(p: _Problem, head: int, query: int, weights: Floats, slopes: Floats, keys: int) -> None:
     """Hidden scores have no gradient, though a weight of 0 times a NaN has given them one."""
     mask, blind = matrix_at(p.mask, head), row_dot(weights, missing(Floats), keys) == 0
-    for j in range(0, keys, LANES):
-        kept = splat(0.0) if blind else where(_shown(p, mask, query, j), load(slopes, j), 0.0)
-        store(slopes, j, kept)
+    for j in range(keys):
+        masked = p.boolean and mask.data[query * mask.row_stride + j] != 0
+        if blind or masked or (p.causal and j > query):
+            slopes[j] = 0
 
 
 class _Gradients(NamedTuple):

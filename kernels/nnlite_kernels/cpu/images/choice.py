@@ -4,13 +4,14 @@ Costs are estimates of time, in multiply-adds of one vector.
 """
 
 import functools
+import math
 from typing import Protocol
 
 from nnlite_kernels import Array
 from nnlite_kernels.cpu.images import depthwise, direct, few_outputs
 from nnlite_kernels.cpu.images.geometry import PLANS, Shape, Window
-from nnlite_kernels.cpu.images.winograd import Winograd
-from nnlite_kernels.cpu.images.winograd.tiles import lay_tiles
+from nnlite_kernels.cpu.images.winograd import Winograd, rounding
+from nnlite_kernels.cpu.images.winograd.tiles import BLOCK, lay_tiles
 from nnlite_kernels.cpu.images.winograd.transforms import Axis
 from nnlite_kernels.cpu.runtime import LANES, ceil_div
 
@@ -18,6 +19,8 @@ from nnlite_kernels.cpu.runtime import LANES, ceil_div
 TRANSFORM_COST, FILTER_COST, FILTER_GRADIENT_COST = 14, 50, 14
 #: To pack a vector for the direct product, to add one tap's share, and to launch more kernels.
 PACK_COST, SHARE_COST, LAUNCH_COST = 12, 6, 300_000
+#: To check a vector of a filter's gradient, for each unit of need and of the root of the pixels.
+CHECK_COST = 25
 #: Winograd launches its kernels again for each group.
 GROUP_COST = 30_000
 #: By this factor a technique must beat the direct product.
@@ -57,7 +60,7 @@ def for_values(pixels: Shape, filters: Shape, window: Window) -> Technique:
     shares = cells * inputs * ceil_div(taps * outputs, LANES) + SHARE_COST * taps
     if few and MARGIN * shares < taps * inputs:
         return few_outputs
-    return _cheapest(pixels, filters, window, FILTER_COST)
+    return _cheapest(pixels, filters, window, gradient=False)
 
 
 @functools.lru_cache(PLANS)
@@ -68,7 +71,7 @@ def for_filter_gradient(pixels: Shape, filters: Shape, window: Window) -> Techni
         return depthwise
     if window.down.stride == window.across.stride == 1 and 2 * outputs <= min(inputs, LANES):
         return few_outputs
-    return _cheapest(pixels, filters, window, FILTER_GRADIENT_COST)
+    return _cheapest(pixels, filters, window, gradient=True)
 
 
 @functools.lru_cache(PLANS)
@@ -81,7 +84,7 @@ def merges_phases(filters: Shape, window: Window) -> bool:
     return plain and covered and phases > 1 and (2 * channels <= LANES or phases > MOST_PHASES)
 
 
-def _cheapest(pixels: Shape, filters: Shape, window: Window, filter_cost: int) -> Technique:
+def _cheapest(pixels: Shape, filters: Shape, window: Window, gradient: bool) -> Technique:
     """For one group: the direct product, or the Winograd tile that clearly beats it."""
     (count, height, width), (groups, rows, cols, inputs, outputs) = pixels, filters
     if window.down.stride * window.across.stride > 1 or rows * cols not in TAPS:
@@ -90,6 +93,7 @@ def _cheapest(pixels: Shape, filters: Shape, window: Window, filter_cost: int) -
         return direct
     vectors = inputs * ceil_div(outputs, LANES)
     moved = ceil_div(inputs, LANES) + ceil_div(outputs, LANES)
+    filter_cost = FILTER_GRADIENT_COST if gradient else FILTER_COST
     plain = rows * cols * vectors * (count * height * width + PACK_COST)
     costs: dict[Technique, float] = {direct: plain / MARGIN - max(LAUNCH_COST / groups, GROUP_COST)}
     for points in POINT_COUNTS:
@@ -97,6 +101,8 @@ def _cheapest(pixels: Shape, filters: Shape, window: Window, filter_cost: int) -
             down, across = (Axis(points - n + 1, n) for n in (rows, cols))
             tiles = lay_tiles(down, across, pixels, window).total
             each_point = tiles * (vectors + TRANSFORM_COST * moved) + filter_cost * vectors
+            need = float(rounding.needs((down, across), BLOCK, True).max()) if gradient else 0
+            check = CHECK_COST * need * math.sqrt(count * height * width) * rows * cols * vectors
             if down.points * across.points * inputs * outputs <= MOST_FLOATS:
-                costs[Winograd(down, across)] = down.points * across.points * each_point
+                costs[Winograd(down, across)] = down.points * across.points * each_point + check
     return min(costs, key=costs.__getitem__)

@@ -48,8 +48,8 @@ from nnlite_kernels.cpu.runtime import (
 PIXELS, TAPS = 7, 9
 #: Floats that a strip should not exceed.
 STRIP = 1 << 16
-#: A float32 sum runs over at most this many pixels in registers, and is compensated beyond.
-RUN = 256
+#: A plain sum runs over at most this many pixels in registers, and this many of those in memory.
+RUN, PART = 256, 128
 
 
 class _Strips(NamedTuple):
@@ -125,12 +125,8 @@ def _depthwise(
 def _add_run(
     corner: Floats, first: Floats, count: int, grad: Images, s: _Strips, totals: Floats
 ) -> None:
-    """Add `count` windows from `corner` on, times their gradients from `first` on, to `totals`.
-
-    The carries lie behind the totals.
-    """
+    """Add `count` windows from `corner` on, times their gradients from `first` on, to `totals`."""
     down, across = s.window
-    carries = totals + round_up(down.taps * across.taps, TAPS) * s.depth
     for c in range(0, grad.channels, LANES):
         for tap in range(0, down.taps * across.taps, TAPS):
             tile, cells, above = new_tile(TAPS, 1), corner + c, first + c
@@ -138,11 +134,19 @@ def _add_run(
                 prefetch(above, grad.row_stride)
                 tile += load_tile(tile, cells, s.offsets + tap) * load(above, 0, grad.channels - c)
                 cells, above = cells + across.stride * s.depth, above + grad.channels
-            total, carry = totals + (tap * s.depth + c), carries + (tap * s.depth + c)
-            before = load_tile(tile, total, s.depth), load_tile(tile, carry, s.depth)
-            after = add_compensated(before[0], before[1], tile)
-            store_tile(after[0], total, s.depth)
-            store_tile(after[1], carry, s.depth)
+            total = totals + (tap * s.depth + c)
+            store_tile(load_tile(tile, total, s.depth) + tile, total, s.depth)
+
+
+@routine
+def _set_aside(recent: Floats, size: int) -> None:
+    """Move the `recent` sums to the compensated ones that follow them, ahead of their carries."""
+    for i in range(0, size, LANES):
+        before = load(recent, size + i), load(recent, 2 * size + i)
+        total, carry = add_compensated(before[0], before[1], load(recent, i))
+        store(recent, size + i, total)
+        store(recent, 2 * size + i, carry)
+    fill_zeros(recent, size)
 
 
 @kernel
@@ -151,7 +155,8 @@ def _depthwise_gradient(
 ) -> None:
     (down, across), strip = s.window, work + task * s.size
     fill_zeros(strip, s.size)
-    totals = sums + 2 * task * round_up(down.taps * across.taps, TAPS) * s.depth
+    size = round_up(down.taps * across.taps, TAPS) * s.depth
+    recent, runs = sums + 3 * task * size, 0
     start, stop = span(task, n_tasks, grad.count * s.per_image, 1)
     for unit in range(start, stop):
         image, top, bottom = _rows_of(unit, s, grad)
@@ -160,7 +165,11 @@ def _depthwise_gradient(
             line = strip + (row - top) * down.stride * s.cols * s.depth
             for col in range(0, grad.cols, RUN):
                 corner, count = line + col * across.stride * s.depth, min(grad.cols - col, RUN)
-                _add_run(corner, pixel(grad, image, row, col), count, grad, s, totals)
+                _add_run(corner, pixel(grad, image, row, col), count, grad, s, recent)
+                runs += 1
+                if runs % PART == 0:
+                    _set_aside(recent, size)
+    _set_aside(recent, size)
 
 
 @functools.lru_cache(PLANS)
@@ -187,7 +196,7 @@ def filter_gradient(x: Array, grad: Array, window: Window, groups: int) -> Array
     """Partial sums of the filters' gradient, along a new first axis."""
     n_tasks, rows, cols = count_tasks(grad.size, GRAIN), window.down.taps, window.across.taps
     strips = _cut_strips(grad.shape, window, n_tasks)
-    sums = zeros((n_tasks, 2, round_up(rows * cols, TAPS), strips.depth))
+    sums = zeros((n_tasks, 3, round_up(rows * cols, TAPS), strips.depth))
     _depthwise_gradient.launch(n_tasks, x, grad, sums, strips, empty((n_tasks, strips.size)))
-    totals = sums[:, 0, : rows * cols, :groups]
+    totals = sums[:, 1, : rows * cols, :groups]
     return totals.reshape(n_tasks, 1, rows, cols, 1, groups).swapaxes(1, 5)

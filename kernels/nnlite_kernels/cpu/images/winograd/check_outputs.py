@@ -23,11 +23,13 @@ from nnlite_kernels.cpu.images.winograd.profiles import (
 )
 from nnlite_kernels.cpu.images.winograd.rounding import (
     CELLS,
-    TALLY,
+    SUMS,
     Cells,
     add_terms,
     doubts,
-    start_tally,
+    is_met,
+    meet,
+    unmet,
 )
 from nnlite_kernels.cpu.images.winograd.tiles import LONGEST_SUM, Tile, Tiling, lay_tiles, locate
 from nnlite_kernels.cpu.images.winograd.transforms import Place
@@ -38,6 +40,7 @@ from nnlite_kernels.cpu.runtime import (
     Floats,
     Longs,
     Matrix,
+    Vec,
     ceil_div,
     count_tasks,
     empty,
@@ -150,23 +153,29 @@ def _cols(layer: _Layer, y: Images, at: Place) -> int:
 
 
 @routine
-def _settle(layer: _Layer, s: _Sizes, at: Place, k: int, tally: Floats, out: Floats) -> int:
-    """Go through the terms of some doubted outputs. Returns how many that took."""
+def _settle(layer: _Layer, s: _Sizes, at: Place, k: int, need: Vec, out: Floats) -> int:
+    """Meet a need from the terms, or else sum them into `out`. Returns how many that took."""
     (down, across), w, done = layer.tiling.window, layer.filters, 0
-    for i in range(down.taps):
-        for j in range(across.taps):
-            row, col = at.row + i * at.row_step, at.col + j * at.col_step
-            if s.mass[(at.image * s.rows + row) * s.cols + col]:
+    sums, lanes = scratch(Floats, SUMS), w.channels - k
+    for summing in range(2):
+        for i in range(down.taps):
+            for j in range(across.taps):
+                row, col = at.row + i * at.row_step, at.col + j * at.col_step
+                if not s.mass[(at.image * s.rows + row) * s.cols + col]:
+                    continue
                 values = pixel(layer.x, at.image, row + down.first, col + across.first)
-                weights = Matrix(pixel(w, 0, i, j) + k, w.count, w.channels - k, w.image_stride, 1)
-                enough = add_terms(values, 1, weights, tally)
-                if enough:
-                    return done + enough
-                done += w.count
-    total = take(tally + WIDTH, WIDTH)
-    if layer.bias:
-        total += take(layer.bias + k, w.channels - k)
-    store_tile(total, out, 0, 1, w.channels - k)
+                weights = Matrix(pixel(w, 0, i, j) + k, w.count, lanes, w.image_stride, 1)
+                if summing:
+                    add_terms(values, 1, weights, sums)
+                    continue
+                need, count = meet(need, values, 1, weights)
+                done += count
+                if is_met(need):
+                    return done
+        if not summing:
+            store_tile(new_tile(2, VECTORS), sums, WIDTH)
+    total = take(sums, WIDTH)
+    store_tile(total + take(layer.bias + k, lanes) if layer.bias else total, out, 0, 1, lanes)
     return done
 
 
@@ -175,7 +184,7 @@ def _check_outputs(
     task: int, n_tasks: int, layer: _Layer, s: _Sizes, y: Images, allowances: Longs
 ) -> None:
     """A task stops when it has used up its allowance of terms."""
-    tally, needs, notes = scratch(Floats, TALLY), layer.needs, layer.notes
+    needs, notes = layer.needs, layer.notes
     lists = (
         scratch(Longs, CELLS),
         scratch(Floats, CELLS),
@@ -198,10 +207,12 @@ def _check_outputs(
             bits = doubts(cells, corner, lanes, expected, b, notes.cols)
             while bits:
                 n, bits = lowest_bit(bits), bits & (bits - 1)
-                row, col = at.row + n // cols * at.row_step, at.col + n % cols * at.col_step
-                start_tally(cells, n, corner, lanes, b, notes.cols, tally)
-                place = Place(at.image, row, col, at.row_step, at.col_step)
-                allowances[task] -= _settle(layer, s, place, k, tally, corner + cells.offsets[n])
+                out = corner + cells.offsets[n]
+                need = unmet(cells, n, take(out, lanes), b, notes.cols)
+                if not is_met(need):
+                    row, col = at.row + n // cols * at.row_step, at.col + n % cols * at.col_step
+                    place = Place(at.image, row, col, at.row_step, at.col_step)
+                    allowances[task] -= _settle(layer, s, place, k, need, out)
         if allowances[task] < 0:
             return
 

@@ -42,7 +42,6 @@ from nnlite_kernels.cpu.runtime import (
     lane_max,
     lane_numbers,
     load,
-    lowest_bit,
     new_tile,
     routine,
     splat,
@@ -58,13 +57,13 @@ PEAK = 0.8
 #: A result below this share of its need may have the wrong sign, which a ReLU would magnify.
 UNSIGNED = TOLERANCE / 4
 #: Terms that are added between two looks at their sum.
-RUN = 32
+RUN = 16
 #: Beyond this share of all terms, the direct product is quicker than going on with the third bound.
 PATIENCE = 1 / 6
 #: The most results in a tile.
 CELLS = 64
-#: A tally holds, for `WIDTH` results, the need that is left, the terms' sum and that sum's carry.
-TALLY = 3 * WIDTH
+#: Room for `add_terms`.
+SUMS = 2 * WIDTH
 
 
 @functools.cache
@@ -101,16 +100,6 @@ class Cells(NamedTuple):
 
 
 @helper
-def _unmet(cells: Cells, n: int, values: Vec, notes: Floats, stride: int) -> tuple[Vec, Vec, Vec]:
-    """Where the first two bounds fall short of a need, that need, and where the sign is sure."""
-    need = take(cells.sizes, WIDTH) * cells.needs[n]
-    floor = take(notes + LEVEL * stride, WIDTH) * cells.masses[n]
-    floor -= take(notes + SHORTFALL * stride, WIDTH) * cells.norms[n]
-    signed = abs(values) >= UNSIGNED * need
-    return ~((abs(values) >= need) | ((floor >= need) & signed)), need, signed
-
-
-@helper
 def _cleared(cells: Cells, level: Vec, shortfall: Vec) -> int:
     """A bit for each cell that the second bound clears in all channels, which have a size of 1.
 
@@ -132,7 +121,7 @@ def _cleared(cells: Cells, level: Vec, shortfall: Vec) -> int:
 def doubts(
     cells: Cells, corner: Floats, lanes: int, expected: Vec, notes: Floats, stride: int
 ) -> int:
-    """A bit for each cell with a result that the first two bounds do not clear.
+    """A bit for each cell that the second bound does not clear as a whole.
 
     `expected` is the size of a result whose terms have random signs, and `notes` the profile of b.
     """
@@ -146,47 +135,48 @@ def doubts(
     size = larger(expected, PEAK * peak)
     size += 0 * size  # infinity becomes NaN, which nothing meets
     store_tile(size, cells.sizes, 0)
-    bits = open_cells = (1 << cells.count) - 1
-    if not any_lane(~(least >= UNSIGNED * size)):
-        level, shortfall = (
-            take(notes + LEVEL * stride, WIDTH),
-            take(notes + SHORTFALL * stride, WIDTH),
-        )
-        bits = open_cells = open_cells & ~_cleared(cells, level / size, shortfall / size)
-    while open_cells:
-        n, open_cells = lowest_bit(open_cells), open_cells & (open_cells - 1)
-        if not any_lane(_unmet(cells, n, take(corner + cells.offsets[n], lanes), notes, stride)[0]):
-            bits ^= 1 << n
-    return bits
+    every = (1 << cells.count) - 1
+    if any_lane(~(least >= UNSIGNED * size)):
+        return every
+    level, shortfall = take(notes + LEVEL * stride, WIDTH), take(notes + SHORTFALL * stride, WIDTH)
+    return every & ~_cleared(cells, level / size, shortfall / size)
+
+
+@helper
+def unmet(cells: Cells, n: int, values: Vec, notes: Floats, stride: int) -> Vec:
+    """The needs that the first two bounds leave to the third, with −1 for the others."""
+    need = take(cells.sizes, WIDTH) * cells.needs[n]
+    floor = take(notes + LEVEL * stride, WIDTH) * cells.masses[n]
+    floor -= take(notes + SHORTFALL * stride, WIDTH) * cells.norms[n]
+    left = where((abs(values) >= need) | (floor >= need), -1.0, need)
+    return where(abs(values) >= UNSIGNED * need, left, math.inf)
+
+
+@helper
+def is_met(need: Vec) -> bool:
+    return not any_lane(~(need < 0))
+
+
+@helper
+def meet(need: Vec, a: Floats, stride: int, b: Matrix) -> tuple[Vec, int]:
+    """Take the magnitudes of `a[i * stride] * b[i]` from a need until it is met, and count them."""
+    done, row = 0, b.data
+    while done < b.rows and not is_met(need):
+        count = min(RUN, b.rows - done)
+        for _ in range(count):
+            need -= abs(take(row, b.cols)) * abs(splat(a[0]))
+            a, row = a + stride, row + b.row_stride
+        done += count
+    return need, done
 
 
 @routine
-def start_tally(
-    cells: Cells, n: int, corner: Floats, lanes: int, notes: Floats, stride: int, tally: Floats
-) -> None:
-    unmet, need, signed = _unmet(cells, n, take(corner + cells.offsets[n], lanes), notes, stride)
-    store_tile(where(unmet, where(signed, need, math.inf), -1.0), tally, 0)
-    store_tile(new_tile(2, VECTORS), tally + WIDTH, WIDTH)
-
-
-@routine
-def add_terms(a: Floats, stride: int, b: Matrix, tally: Floats) -> int:
-    """Tally `a[i * stride] * b[i]`. Returns after how many rows all need was met, or else 0."""
-    for first in range(0, b.rows, RUN):
-        total = size = new_tile(1, VECTORS)
-        last = min(first + RUN, b.rows)
-        left, right = a + first * stride, b.data + first * b.row_stride
-        for _ in range(last - first):
-            row, factor = take(right, b.cols), splat(left[0])
-            left, right = left + stride, right + b.row_stride
-            total, size = total + row * factor, size + abs(row) * abs(factor)
-        need = take(tally, WIDTH) - size
-        if not any_lane(~(need < 0)):
-            return last
-        total, carry = add_compensated(
-            take(tally + WIDTH, WIDTH), take(tally + 2 * WIDTH, WIDTH), total
-        )
-        store_tile(need, tally, 0)
-        store_tile(total, tally + WIDTH, 0)
-        store_tile(carry, tally + 2 * WIDTH, 0)
-    return 0
+def add_terms(a: Floats, stride: int, b: Matrix, sums: Floats) -> None:
+    """Add each `a[i * stride] * b[i]` to `WIDTH` sums, behind which lie their carries."""
+    for first in range(0, b.rows, 8 * RUN):
+        part = new_tile(1, VECTORS)
+        for i in range(first, min(first + 8 * RUN, b.rows)):
+            part += take(b.data + i * b.row_stride, b.cols) * a[i * stride]
+        total, carry = add_compensated(take(sums, WIDTH), take(sums + WIDTH, WIDTH), part)
+        store_tile(total, sums, 0)
+        store_tile(carry, sums + WIDTH, 0)
