@@ -45,6 +45,13 @@ def test_windows_of_a_million_cells():
         np.testing.assert_allclose(F.conv2d(x, half, 1e5 * equal(2), groups=2), 4.2e5, rtol=1e-5)
 
 
+def test_a_cell_under_many_windows():
+    x = nnlite.zeros(1, 1, 11_999, requires_grad=True)
+    with kernels_on():
+        F.avg_pool1d(x, 6000, 1).backward(nnlite.from_numpy(equal(1, 1, 6000)))
+    assert x.grad[0, 0, 5999].item() == pytest.approx(0.7, rel=1e-6)
+
+
 @pytest.mark.parametrize("reduction", ["mean", "sum"])
 def test_losses(reduction):
     rows = 500_000

@@ -29,13 +29,13 @@ KERNEL fold(Geometry geometry, const Pack* __restrict__ patches, Pack* __restric
     const Pack* cells = patches + i64(column / depth) * taps * depth + column % depth;
     for (i64 i : grid_y(stop - start)) {
       const i64 pixel = start + i;
-      Pack sum = filled(0);
-      if (pixel < fresh) sum = x[pixel * columns + column];
+      Sum<Pack> sum;
+      if (pixel < fresh) sum.total = x[pixel * columns + column];
       geometry.for_windows_over(pixel, [&](i64 window, int tap) {
         const i64 row = window - first;
         if (0 <= row && row < count) sum += cells[row * taps * columns + tap * depth];
       });
-      x[pixel * columns + column] = sum;
+      x[pixel * columns + column] = sum.total;
     }
   }
 }

@@ -63,7 +63,7 @@ def test_an_average_takes_no_pass_of_its_own_to_divide():
     x = nnlite.arange(4.0).reshape(1, 1, 2, 2).requires_grad_()
     with kernels_on():
         y = F.avg_pool2d(x, 2)
-        assert y.grad_fn.name == "avg_pool2d"
+        assert y.grad_fn.op.name == "avg_pool2d"
         y.backward(y.detach())
     assert y.item() == 1.5
     assert x.grad.flatten().tolist() == [0.375] * 4

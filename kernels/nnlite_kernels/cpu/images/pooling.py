@@ -50,10 +50,11 @@ from nnlite_kernels.cpu.runtime import (
     store,
     store_tile,
     where,
+    zeros,
 )
 
 MINUS_INFINITY = -math.inf
-#: Summing this many cells at a time keeps a large window accurate.
+#: A sum of more terms than this is compensated.
 RUN = 256
 
 
@@ -105,6 +106,7 @@ def _make_kernels(largest: bool, numbers: Any) -> tuple[Callable[..., None], Ker
         won: Any,
         tap: int,
         target: Floats,
+        carries: Floats,
         step: int,
         cols: int,
         size: int,
@@ -120,7 +122,13 @@ def _make_kernels(largest: bool, numbers: Any) -> tuple[Callable[..., None], Ker
                 else:
                     share *= scale
                 cell = col * step + c
-                store(target, cell, load(target, cell, size - c) + share, size - c)
+                total = load(target, cell, size - c)
+                if carries:
+                    total, carry = add_compensated(total, load(carries, cell, size - c), share)
+                    store(carries, cell, carry, size - c)
+                else:
+                    total += share
+                store(target, cell, total, size - c)
 
     @kernel
     def unpool(
@@ -128,6 +136,7 @@ def _make_kernels(largest: bool, numbers: Any) -> tuple[Callable[..., None], Ker
         n_tasks: int,
         grad: Images,
         out: Images,
+        carries: Floats,
         won: numbers,
         window: Window,
         scale: float,
@@ -147,10 +156,19 @@ def _make_kernels(largest: bool, numbers: Any) -> tuple[Callable[..., None], Ker
                     first = max(ceil_div(-left, across.stride), 0)
                     last = min(ceil_div(out.cols - left, across.stride), grad.cols)
                     place = ((image * grad.rows + source) * grad.cols + first) * size
-                    target = pixel(out, image, row, left + first * across.stride)
-                    tap, step = i * across.taps + j, across.stride * size
+                    cell = (line * out.cols + left + first * across.stride) * size
+                    ends = out.data + cell, carries + cell if carries else carries
+                    tap, step, cols = i * across.taps + j, across.stride * size, last - first
                     send(
-                        grad.data + place, won + place, tap, target, step, last - first, size, scale
+                        grad.data + place,
+                        won + place,
+                        tap,
+                        ends[0],
+                        ends[1],
+                        step,
+                        cols,
+                        size,
+                        scale,
                     )
 
     return walker(_max_pool if largest else _sum_pool, numbers), unpool
@@ -177,8 +195,9 @@ def _pool(
     pool(n_tasks, x, y, window, won, scale)
 
     def backward(needs: Sequence[bool], grad: Array) -> list[Array]:
-        out = empty(shape)
-        unpool.launch(n_tasks, channels_last(grad), out, won, window, scale)
+        overlaps = math.prod(map(min, map(ceil_div, taps, stride), size))
+        out, carries = empty(shape), zeros(shape) if overlaps > RUN else None
+        unpool.launch(n_tasks, channels_last(grad), out, carries, won, window, scale)
         return [channels_first(out)]
 
     return channels_first(y), backward
