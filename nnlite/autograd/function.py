@@ -111,12 +111,19 @@ def _run(function: type[Function], *inputs: Any) -> Any:
             function.setup_context(ctx, inputs, output)
     returned = output if isinstance(output, tuple) else (output,)
     results = [_as_result(value) for value in returned]
+    dirty = [i for i, y in enumerate(returned) if any(y is x for x in ctx._dirty)]
     if mode.recording and any(edges):
+        # An input that is handed back gets memory of its own, or an edit would reach it unseen.
+        given = [x._memory for x in inputs if is_tensor(x)]
+        for i, y in enumerate(results):
+            if is_tensor(y) and y._memory in given and i not in dirty:
+                results[i] = y.clone()
         op = _Recorded(function, ctx, inputs, returned, results)
         Node(op, inputs, edges, {}, [results[i] for i in op.places])
-        for i in op.places:
-            if any(returned[i] is x for x in ctx._dirty):
-                results[i] = adopt(function.__name__, returned[i], results[i])
+        for i in set(dirty) & set(op.places):
+            adopt(function.__name__, returned[i], results[i])
+    for i in dirty:
+        results[i] = returned[i]
     ctx._dirty = ()
     return tuple(results) if isinstance(output, tuple) else results[0]
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from nnlite.core import seam, views
+from nnlite.core import edits, seam, views
 from nnlite.core.grad_mode import mode
 from nnlite.core.interception import effect
 from nnlite.core.memory import clock, latest_edit
@@ -41,13 +41,16 @@ def apply(op: Op, /, *inputs: Any, **options: Any) -> Tensor:
             edges.append(None)
 
     # A kernel may stand in for the op. It changes nothing but the rounding and the speed.
+    # An input needs a gradient if it has an edge, so the edges serve as `needs`.
     found = seam.stand_in(op, arrays, edges, options)
     value, shortcut = found or op.forward(arrays, edges, options)
 
     several = type(value) is tuple
-    results = [wrap(y, False) for y in value] if several else [wrap(value, False)]
+    results = [wrap(y, shared=False) for y in value] if several else [wrap(value, shared=False)]
     if op.kind == "view":
         views.link(results, inputs[0], op, options, several)
+    elif results and not results[0].array.flags.c_contiguous:
+        views.note_layout(results, inputs)
     if any(edges):
         Node(op, inputs, edges, options, results, shortcut)
     return tuple(results) if several else results[0]  # type: ignore[return-value]
@@ -69,6 +72,7 @@ class Node:
         shortcut: Any = None,
     ) -> None:
         self.op, self.edges, self.options, self.shortcut = op, edges, options, shortcut
+        # The clock ticks for each node and each edit in place, and so puts them in order.
         self.born, self.edit_before = next(clock), latest_edit.time
         self.result_count = len(results)
         # Aliases stand for the results, so that they and this node do not keep each other alive.
@@ -91,13 +95,15 @@ class Node:
                 "the result again, detach() what is carried over from an earlier step, or pass "
                 "retain_graph=True the first time"
             )
-        if latest_edit.time != self.edit_before:
-            self._check_for_edits(self.saved)
+        if latest_edit.time != self.edit_before:  # A changed value would give a wrong gradient.
+            edits.check(self, self.saved)
         if self.result_count > 1:  # A result that nothing used has a gradient of zero.
             pairs = zip(grads, self.results, strict=True)
             grads = [y.new_zeros(y.shape) if g is None else g for g, y in pairs]
 
-        if mode.recording or mode.interceptor or (not self.shortcut and self.op.kind == "fused"):
+        # Arrays are enough, unless this pass is being recorded or watched.
+        needs_tensors = mode.recording or mode.interceptor is not None
+        if needs_tensors or (self.shortcut is None and self.op.kind == "fused"):
             found = self._on_tensors(needs, grads, self._known(self.saved))
         else:
             found = self._on_arrays(needs, [g.array for g in grads], self.saved)
@@ -108,35 +114,21 @@ class Node:
                 self.saved, self.results = None, []
         return found
 
-    def _check_for_edits(self, saved: dict[Any, Any]) -> None:
-        """If what was saved has changed since, the gradient would be silently wrong."""
-        for x in saved.values():
-            if isinstance(x, TensorBase):
-                time, editor = max(x._memory.last_edit, x._last_swap)
-                if time > self.born:
-                    raise RuntimeError(
-                        f"backward: {self.op.name} needs a tensor of shape {x.array.shape} that "
-                        f"was changed in place by {editor} after the forward pass. Call backward "
-                        "first, or change a clone()"
-                    )
-        if self.shortcut and any(memory.last_edit[0] > self.born for memory in self.watched):
-            self.shortcut = None
-
     def _known(self, saved: dict[Any, Any]) -> dict[Any, Any]:
         """All that a derivative may ask for, by name."""
-        first = self.edges[0]
-        return {"input_shape": first and first[2], **self.options, **saved}
+        _, _, shape, _ = self.edges[0] or (None,) * 4
+        return {"input_shape": shape, **self.options, **saved}
 
     def _on_arrays(self, needs: Sequence[bool], grads: list[Any], saved: dict[Any, Any]) -> Any:
         """The gradients, simply computed."""
         if self.shortcut:
-            return [g if g is None else wrap(g, False) for g in self.shortcut(needs, *grads)]
+            return [g if g is None else wrap(g, shared=False) for g in self.shortcut(needs, *grads)]
         known = self._known(saved)
         for name, x in saved.items():
             if isinstance(x, TensorBase):
                 known[name] = x.array
         found = without_warnings().run(self.op.backward, needs, grads, known)
-        # A derivative may hand back g itself, or a view of it.
+        # A derivative may hand back g itself, or a view of it. Such memory is shared.
         return [g if g is None else wrap(g, g is grads[0] or g.base is not None) for g in found]
 
     def _on_tensors(self, needs: Sequence[bool], grads: Sequence[Any], known: Options) -> Any:

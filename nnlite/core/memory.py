@@ -33,6 +33,8 @@ class Memory:
     _earlier: deque[tuple[int, str]] | None = None
     #: False only while one tensor, and nothing else, can see this memory.
     shared = True
+    #: True if only a kernel's choice keeps this memory from being in row-major order.
+    is_rearranged = False
     #: Reshaped copies that stand for views, each with its source. Edits keep them equal.
     _mirrors: tuple[tuple[weakref.ref[Array], Array], ...] = ()
 
@@ -53,7 +55,7 @@ class Memory:
 
     def mirror(self, copy: Array, source: Array) -> None:
         """Keep `copy` equal to `source` for as long as it, or a view of it, is alive."""
-        owner = copy if copy.base is None else copy.base
+        owner = copy.base if isinstance(copy.base, type(copy)) else copy
         alive = [pair for pair in self._mirrors if pair[0]() is not None]
         self._mirrors = (*alive, (weakref.ref(owner), source))
 

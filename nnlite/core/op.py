@@ -30,22 +30,26 @@ class Op:
     ) -> None:
         self.name, self.value, self.derivatives, self.kind = name, value, derivatives, kind
         self.is_differentiable = bool(derivatives)
-        #: For each input, the names that its derivative asks for after g.
+        #: For each input, what its derivative asks for after g. For `MUL`: [("b",), ("a",)].
         self.reads = [_parameters(d)[1:] if d else () for d in derivatives]
-        #: Those among them that must be saved, with their places among the inputs and the result.
+        #: Of those, the inputs and the result, with their places: [[("b", 1)], [("a", 0)]].
         operands = list(enumerate([*_parameters(value), "result"]))
         self.saves = [[(name, i) for i, name in operands if name in names] for names in self.reads]
         self.saves_result = any("result" in names for names in self.reads)
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        """The value. If an input is more than an array, such as a tensor, that input decides."""
+        """The value, of arrays. With a tensor among the inputs, this is `apply(op, ...)`."""
         for x in inputs:
             if hasattr(x, "__apply__"):
                 return x.__apply__(self, *inputs, **options)
         return self.value(*inputs, **options)
 
     def forward(self, arrays: Sequence[Any], needs: Sequence[Any], options: Options) -> Any:
-        """The value, and a shortcut to the gradients if computing it has left one."""
+        """The value, and a shortcut or None. `needs` is true for inputs that need a gradient.
+
+        A shortcut is a function from the result's gradient to the inputs', to be used in place of
+        the derivatives. Kernels and fused ops leave one. A primitive has no need to.
+        """
         return without_warnings().run(self.value, *arrays, **options), None
 
     def save(self, needs: Sequence[Any], operands: Sequence[Any]) -> dict[Any, Any]:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Collection, Sequence
 from heapq import heappop, heappush
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nnlite.core.apply import Node, apply
@@ -37,7 +36,7 @@ def backward(
     create_graph: bool = False,
 ) -> None:
     """Add the gradient of the roots to the `.grad` of every leaf that they were computed from."""
-    totals = walk(list(map(seed, roots, grads)), None, retain_graph, create_graph)
+    totals = walk(list(map(seed, roots, grads)), retain_graph, create_graph)
     accumulate([(leaf, grad) for leaf, (grad,) in totals.items() if leaf._requires_grad])
 
 
@@ -65,14 +64,18 @@ def seed(root: Tensor, grad: Tensor | None) -> tuple[Edge, Tensor]:
 
 def walk(
     seeds: Sequence[tuple[Edge, Tensor]],
-    wanted: Collection[Source] | None = None,
     retain_graph: bool = False,
     create_graph: bool = False,
+    wanted: Collection[Source] = (),
+    useful: Collection[Source] | None = None,
 ) -> Totals:
-    """From the seeds, which are results and their gradients, to what is wanted or to every leaf."""
+    """The gradient of every leaf, from the seeds: results, each with its own gradient.
+
+    The last two serve `autograd.grad`. It also keeps the gradients of `wanted` nodes, and goes only
+    through the `useful` sources, which lead to what it was asked for.
+    """
     totals: Totals = {}
     youngest_first: list[tuple[int, Node]] = []
-    useful = None if wanted is None else _leading_to(wanted, [edge[0] for edge, _ in seeds])
 
     def send(edge: Any, grad: Tensor) -> None:
         """Pass a gradient back. A tensor that was used several times gets the sum over its uses."""
@@ -97,7 +100,7 @@ def walk(
                 send(edge, grad)
         while youngest_first:
             _, node = heappop(youngest_first)
-            incoming = totals[node] if wanted and node in wanted else totals.pop(node)
+            incoming = totals[node] if node in wanted else totals.pop(node)
             if node._hooks:
                 node._hooks.run(incoming)
             needs = list(map(bool, node.edges))
@@ -141,26 +144,3 @@ def accumulate(gradients: Sequence[tuple[Tensor, Tensor]]) -> None:
             else:
                 x._grad.array += grad.array
                 x._grad._memory.note_edit("backward", x._grad.array)
-
-
-def nodes_behind(sources: Sequence[Source], since: int = 0) -> list[Node]:
-    """Every node that feeds the sources and was born no earlier than `since`, oldest first."""
-    found: set[Node] = set()
-    stack = list(sources)
-    while stack:  # A loop, because a graph may be deeper than Python's stack.
-        node = stack.pop()
-        if isinstance(node, Node) and node.born >= since and node not in found:
-            found.add(node)
-            stack += [edge[0] for edge in node.edges if edge]
-    return sorted(found, key=attrgetter("born"))
-
-
-def _leading_to(wanted: Collection[Source], roots: Sequence[Source]) -> set[Source]:
-    """The wanted sources, and the nodes between them and the roots. No other gradient matters."""
-    useful = set(wanted)
-    oldest = min([source.born if isinstance(source, Node) else 0 for source in wanted])
-    for node in nodes_behind(roots, oldest):
-        for edge in node.edges:
-            if edge and edge[0] in useful:
-                useful.add(node)
-    return useful

@@ -1,7 +1,7 @@
 """The tensor: an array, whether it needs a gradient, and the node of the op that made it.
 
-`Tensor` adds a method for each op to this class, and nothing that the tape needs: `x * y` checks
-its operands and applies `MUL`.
+`Tensor` adds methods to this class, and nothing that the tape needs. `x * y` checks its operands
+and calls `apply(MUL, x, y)`, and `x.backward()` calls `tape.backward([x], [None])`.
 """
 
 from __future__ import annotations
@@ -28,9 +28,9 @@ class TensorBase:
     #: The class of every result: `Tensor`.
     result_class: ClassVar[type[Tensor]]
 
-    #: The values, as a NumPy or CuPy array. The tape does not see writes through it.
+    #: The values, as a NumPy or CuPy array. To share them, use `numpy()`: an edit may swap this.
     array: Array
-    #: When the values were last edited in place. A tensor and its views have one between them.
+    #: When the values were last edited, and whether they are shared. Views have the same one.
     _memory: Memory
     #: The time when `array` was last swapped for another, and the name of the op that did it.
     _last_swap = (0, "")

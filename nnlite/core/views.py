@@ -14,7 +14,7 @@ import numpy as np
 from nnlite.core.device import Array
 from nnlite.core.grad_mode import enable_grad
 from nnlite.core.op import Op, Options
-from nnlite.core.primitives import RESHAPE
+from nnlite.core.primitives import ALIAS, RESHAPE
 from nnlite.core.tensor_base import TensorBase
 
 if TYPE_CHECKING:
@@ -101,18 +101,33 @@ def retie(x: TensorBase, like: Tensor) -> None:
         hooks.of(x._node).retained[x._result_index] = retained
 
 
+def note_layout(results: Sequence[Tensor], inputs: Sequence[Any]) -> None:
+    """Results that are not row-major, though all inputs seem to be, were put so by a kernel."""
+    for x in inputs:
+        if isinstance(x, TensorBase) and not x.array.flags.c_contiguous:
+            layout = logical_layout(x)  # type: ignore[arg-type]
+            sizes = zip(layout.shape, layout.strides, strict=True)
+            strides = [abs(stride) for size, stride in sizes if size > 1 and stride]
+            if strides != sorted(strides, reverse=True):
+                return
+    for y in results:
+        y._memory.is_rearranged = True
+
+
 def logical_layout(x: Tensor) -> Array:
     """An array with the strides that x would have if no kernel had run. Never read its values.
 
     Whether `reshape` and `contiguous` copy must not depend on kernels, which keep images
     channels-last in memory.
     """
-    base = base_of(x).array
-    if base.ndim == 4 and not base.flags.c_contiguous and _is_channels_last(base):
-        layout: Array = follow(np.empty(base.shape, bool), path_to(x))
-        return layout
-    return x.array
+    if not x._memory.is_rearranged:
+        return x.array
+    layout: Array = follow(np.empty(base_of(x).array.shape, bool), path_to(x))
+    return layout
 
 
-def _is_channels_last(images: Array) -> bool:
-    return images.transpose(0, 2, 3, 1).flags.c_contiguous
+def mirror(copy: Tensor, source: Tensor) -> Tensor:
+    """Make a row-major copy behave as a view of its source."""
+    link([copy], source, ALIAS, {}, several=False)
+    source._memory.mirror(copy.array, source.array)
+    return copy

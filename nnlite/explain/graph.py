@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from nnlite.core import op as ops, tape
 from nnlite.core.apply import Node
 from nnlite.core.grad_mode import enable_grad
+from nnlite.core.gradients import nodes_behind
 from nnlite.core.interception import Interceptor
 from nnlite.core.memory import clock
 from nnlite.core.tensor import Tensor
@@ -44,10 +45,10 @@ class Graph:
 
     def __init__(self, root: Tensor, expand: bool = False) -> None:
         self._moved: dict[Place, Place] = {}
-        for node in tape.nodes_behind([root.grad_fn or root]) if expand else ():
+        for node in nodes_behind([root.grad_fn or root]) if expand else ():
             self._copy(node)
         self.root = self._on_copy(root)
-        self.nodes = tape.nodes_behind([self.root.grad_fn or root])
+        self.nodes = nodes_behind([self.root.grad_fn or root])
         op_of = {node: Op(node) for node in self.nodes}
         #: In the order that they ran.
         self.ops = list(op_of.values())
@@ -98,8 +99,8 @@ class Graph:
                 if source._hooks:
                     undo.callback(setattr, source, "_hooks", source._hooks)
                     source._hooks = None
-            wanted = set(sources) if keep_inner else None
-            totals = tape.walk([tape.seed(root, None)], wanted, retain_graph=True)
+            wanted = set(sources) if keep_inner else ()
+            totals = tape.walk([tape.seed(root, None)], retain_graph=True, wanted=wanted)
         return {
             (source, i): g
             for source, grads in totals.items()

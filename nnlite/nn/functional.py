@@ -7,7 +7,6 @@ import typing as _typing
 from nnlite.ops.activations import *
 from nnlite.ops.attention import *
 from nnlite.ops.channel_dropout import *
-from nnlite.ops.class_targets import *
 from nnlite.ops.conv2d import *
 from nnlite.ops.convolution import *
 from nnlite.ops.counting import one_hot as one_hot

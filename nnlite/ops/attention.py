@@ -31,7 +31,7 @@ def attention_weights(
     return where(blind, 0, where(blind, 0, scores).softmax(-1))
 
 
-@fused("attention", saves_result=True)
+@fused("attention")
 def _attention(
     q: Tensor,
     k: Tensor,

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
-@fused("conv2d")
+@fused("conv2d", saves_result=False)
 def _conv2d(
     x: Tensor,
     weight: Tensor,

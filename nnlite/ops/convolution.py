@@ -42,7 +42,7 @@ def conv1d(
     return convolve("conv1d", images, filters, b, stride, padding, dilation, groups).squeeze(2)
 
 
-@fused("conv_transpose2d")
+@fused("conv_transpose2d", saves_result=False)
 def _conv_transpose2d(
     x: Tensor,
     weight: Tensor,

@@ -1,4 +1,8 @@
-"""The loss for classification: −Σ p·log q, for target probabilities p and predicted ones q."""
+"""The loss for classification: −Σ p·log q, for target probabilities p and predicted ones q.
+
+q is the softmax of the logits, and p is 1 at the label and 0 elsewhere. The gradient is q − p.
+Class weights, smoothing, ignored labels and the mean over the batch only change p.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +11,17 @@ from typing import TYPE_CHECKING, Any
 from nnlite.core.apply import apply
 from nnlite.core.op import Op
 from nnlite.core.primitives import EXP, LOG, SUM, WHERE
-from nnlite.ops.class_targets import against_probabilities, as_rows, checked_labels, checked_scores
+from nnlite.core.value_checks import check_range
 from nnlite.ops.counting import ONE_HOT
 from nnlite.ops.exporting import export
-from nnlite.ops.losses import chosen_reduction, times_log
-from nnlite.ops.operands import TensorLike, read
+from nnlite.ops.losses import (
+    against_probabilities,
+    as_rows,
+    check_reduction,
+    chosen_reduction,
+    times_log,
+)
+from nnlite.ops.operands import TensorLike, colocated, integers, is_tensor, read, same_dtype
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -44,9 +54,9 @@ def _p_and_log_q(
     p = WHERE(counted, one_hot * (1 - smoothing) + smoothing / classes, 0) if smoothing else one_hot
     if weight is not None:
         p, one_hot = p * weight, one_hot * weight
-    if reduction == "mean":  # It is over the weight of the labels that count. With none, it is 0.
+    if reduction == "mean":  # It is over the weight of the labels that count.
         total = SUM(one_hot, dims=(0, 1), keepdim=True)
-        p = p / (total + (total == 0))
+        p = p / WHERE(total == 0, 1, total)
     return p, LOG_SOFTMAX(WHERE(counted, logits, 0), dim=1)
 
 
@@ -60,7 +70,7 @@ def _cross_entropy(
     reduction: str,
 ) -> Any:
     p, log_q = _p_and_log_q(logits, labels, weight, ignore_index, label_smoothing, reduction)
-    return 0 - SUM(times_log(p, log_q), dims=(1,) if reduction == "none" else (0, 1), keepdim=False)
+    return SUM(-times_log(p, log_q), dims=(1,) if reduction == "none" else (0, 1), keepdim=False)
 
 
 def _q_minus_p(
@@ -117,3 +127,35 @@ def cross_entropy(
         reduction=reduction,
     )
     return loss.reshape(given.shape) if reduction == "none" else loss
+
+
+def checked_scores(
+    op: str, input: TensorLike, weight: TensorLike | None, reduction: str
+) -> tuple[Tensor, Tensor | None]:
+    check_reduction(op, reduction)
+    x, w = same_dtype(op, input, weight)
+    classes = x.array.shape[1:2] or x.array.shape
+    if classes in ((), (0,)):
+        raise ValueError(
+            f"{op}: got an input of shape {x.shape}, expected (N, C, ...) or (C,) with C > 0"
+        )
+    if w is not None and w.shape != classes:
+        raise ValueError(f"{op}: got a weight of shape {w.shape}, expected {classes}")
+    if w is not None and w.requires_grad:
+        raise ValueError(f"{op}: got class weights that need a gradient, expected constants")
+    return x, w
+
+
+def checked_labels(op: str, scores: Tensor, target: TensorLike, ignore_index: int) -> Tensor:
+    """Checked class indices, one for each of the `as_rows`."""
+    labels, shape = integers(op, "class indices", target), scores.array.shape
+    expected, classes = (shape[:1] + shape[2:], shape[1]) if len(shape) > 1 else ((), shape[0])
+    if labels.array.shape != expected:
+        raise ValueError(
+            f"{op}: got a target of shape {labels.shape} for an input of shape {shape}, "
+            f"expected {expected}"
+        )
+    check_range(op, "label", labels.array, 0, classes, ignore_index)
+    if type(labels.array) is not type(scores.array):
+        _, labels = colocated(op, scores, labels if is_tensor(target) else labels.array)
+    return labels if labels.ndim == 1 else labels.flatten()

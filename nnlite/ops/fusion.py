@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-from nnlite.core import seam, tape
-from nnlite.core.grad_mode import enable_grad, mode, set_grad_enabled
+from nnlite.core import gradients, seam, tape
+from nnlite.core.grad_mode import enable_grad, mode
 from nnlite.core.numerics import Function
 from nnlite.core.op import Formula, Op, Options
 from nnlite.core.primitives import ALIAS
@@ -28,13 +28,18 @@ class Fused(Op):
         for x, need in zip(inputs, needs, strict=True):
             if need:
                 x._requires_grad = True
-        with set_grad_enabled(any(needs)):
-            value = self.value(*inputs, **options)
+        value = self.value(*inputs, **options)
         results = value if type(value) is tuple else (value,)
+        if not any(needs) and any(y.requires_grad for y in results):
+            raise self._outsider()
 
         def shortcut(needs: Sequence[bool], *grads: Any) -> list[Any]:
-            found = _gradients(results, [wrap(g) for g in grads], inputs, needs)
-            return [None if g is None else g.array for g in found]
+            pairs = zip(results, grads, strict=True)
+            seeds = [(y._edge(), wrap(g)) for y, g in pairs if y.requires_grad]
+            totals = tape.walk(seeds, retain_graph=True)
+            if totals.keys() - inputs:
+                raise self._outsider()
+            return [totals[x][0].array if x in totals else None for x in inputs]
 
         # A result has memory of its own, even if the definition hands back a view of an input.
         given = [x._memory for x in inputs if x is not None]
@@ -50,30 +55,31 @@ class Fused(Op):
         with enable_grad():
             # Aliases keep the inputs apart, even if one is passed twice or computed from another.
             saved = [known.pop(i) for i in range(len(needs))]
-            inputs = [x if x is None else ALIAS(x) for x in saved]
+            inputs: list[Any] = [x if x is None else ALIAS(x) for x in saved]
             value = self.value(*inputs, **known)
-        return _gradients(value if type(value) is tuple else (value,), grads, inputs, needs)
+        results = value if type(value) is tuple else (value,)
+        used = [i for i, y in enumerate(results) if y.requires_grad]
+        roots, seeds = [results[i] for i in used], [grads[i] for i in used]
+        wanted = [x for x, need in zip(inputs, needs, strict=True) if need]
+        found = iter(gradients.of(roots, seeds, wanted, True, mode.recording))
+        return [next(found) if need else None for need in needs]
 
-
-def _gradients(
-    results: Sequence[Any], grads: Sequence[Any], inputs: Sequence[Any], needs: Sequence[bool]
-) -> list[Any]:
-    seeds = [(y._edge(), g) for y, g in zip(results, grads, strict=True) if y.requires_grad]
-    sources = [x._edge()[0] if need else None for x, need in zip(inputs, needs, strict=True)]
-    wanted = {source for source in sources if source is not None}
-    totals = tape.walk(seeds, wanted, retain_graph=True, create_graph=mode.recording)
-    return [totals[source][0] if source in totals else None for source in sources]
+    def _outsider(self) -> Exception:
+        return RuntimeError(
+            f"{self.name}: got a definition that reads a tensor which needs a gradient, expected "
+            "every such tensor as a positional argument"
+        )
 
 
 @overload
 def fused(definition: Function, /) -> Function: ...
 @overload
-def fused(name: str, /, saves_result: bool = False) -> Callable[[Function], Function]: ...
-def fused(name: Any, /, saves_result: bool = False) -> Any:
+def fused(name: str, /, saves_result: bool = True) -> Callable[[Function], Function]: ...
+def fused(name: Any, /, saves_result: bool = True) -> Any:
     """A definition as an op. Kernels find it by `name`, and may read a result that it saves.
 
-    A bare `@fused` saves the result, and names the op after the function.
+    A bare `@fused` names the op after the function.
     """
     if callable(name):
-        return Fused(seam.free_name(name), name, saves_result=True)
+        return Fused(seam.free_name(name), name, saves_result)
     return lambda definition: Fused(name, definition, saves_result)

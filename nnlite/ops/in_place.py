@@ -95,11 +95,10 @@ def _record(
     views.retie(base, value)
 
 
-def adopt(op: str, x: Tensor, value: Tensor) -> Tensor:
+def adopt(op: str, x: Tensor, value: Tensor) -> None:
     """Tell the tape of an edit that is done already: x's memory now holds the result `value`."""
     _check_tape(op, x)
     _record(x, value, [views.base_of(x)._edge(), value._edge()], (), (), whole=True)
-    return x
 
 
 def _swap(op: str, x: Tensor, value: Tensor) -> None:
@@ -108,6 +107,7 @@ def _swap(op: str, x: Tensor, value: Tensor) -> None:
         array = np.empty_like(x.array)
         array[...] = value.array
         value = wrap(array, shared=False)
+    value._memory.is_rearranged = x._memory.is_rearranged
     x._memory.note_edit(op, x.array)
     x._last_swap = x._memory.last_edit
     x.array, x._memory = value.array, value._memory
@@ -221,6 +221,7 @@ def _snapshot(x: Any) -> Any:
     if x._memory.shared or mode.interceptor is not None:
         return x.clone()
     old = wrap(x.array)
+    old._memory.is_rearranged = x._memory.is_rearranged
     old._tie(x._node, x._result_index)
     return old
 

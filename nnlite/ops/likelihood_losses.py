@@ -8,9 +8,18 @@ from typing import TYPE_CHECKING
 from nnlite.core.value_checks import check_range
 from nnlite.ops.arithmetic import where
 from nnlite.ops.creation import arange, as_tensor
+from nnlite.ops.cross_entropy import checked_labels, checked_scores
 from nnlite.ops.exporting import export
+from nnlite.ops.indexing import take_along
 from nnlite.ops.joining import stack
-from nnlite.ops.losses import broadcasting_to, check_reduction, chosen_reduction, matched, reduced
+from nnlite.ops.losses import (
+    as_rows,
+    broadcasting_to,
+    check_reduction,
+    chosen_reduction,
+    matched,
+    reduced,
+)
 from nnlite.ops.operands import (
     TensorLike,
     promoted,
@@ -154,3 +163,31 @@ def _all_paths(x: Tensor, states: Tensor, frames: Tensor, counts: Tensor) -> Ten
     last = pad(stack(history)[frames, arange(len(states), device=x.device)], (1, 0), value=_NEVER)
     # A path ends on the last label, or on the blank after it.
     return last.gather(1, stack([2 * counts, 2 * counts + 1], 1)).logsumexp(1)
+
+
+@export
+@widened
+def nll_loss(
+    input: TensorLike,
+    target: TensorLike,
+    weight: TensorLike | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """−input[label], for an input that holds log-probabilities already."""
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    log_q, weight = checked_scores("nll_loss", input, weight, reduction)
+    labels = checked_labels("nll_loss", log_q, target, ignore_index)
+    counted = labels != ignore_index
+    labels = where(counted, labels, 0)
+    shares = counted.to(log_q.dtype)
+    if weight is not None:
+        shares = shares * take_along(weight, 0, labels)
+    picked = take_along(as_rows(log_q), 1, labels[:, None]).squeeze(1)
+    losses = -where(counted, picked, 0) * shares
+    if reduction != "mean":
+        return reduced(losses.reshape(target.shape), reduction)
+    total = shares.sum()
+    return losses.sum() / (total + (total == 0))

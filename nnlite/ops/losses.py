@@ -304,3 +304,38 @@ def _check_probabilities(op: str, what: str, x: Tensor, advice: str) -> None:
     except IndexError:
         got = float(x.array[outside][0])
         raise ValueError(f"{op}: got {what} of {got:g}, expected 0 to 1.{advice}") from None
+
+
+def as_rows(x: Tensor) -> Tensor:
+    """(N, C, ...) or (C,) as a matrix, with one row for each prediction."""
+    if x.ndim == 2:
+        return x
+    return (
+        x.unsqueeze(0)
+        if x.ndim == 1
+        else x.movedim(1, -1).view(x.numel() // x.shape[1], x.shape[1])
+    )
+
+
+@widened
+def against_probabilities(
+    logits: Tensor,
+    target: TensorLike,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+) -> Tensor:
+    """`cross_entropy` for a target in the shape of the logits."""
+    if ignore_index >= 0:
+        raise ValueError(
+            "cross_entropy: got ignore_index with probabilities, expected class indices"
+        )
+    logits, p = matched("cross_entropy", logits, target, reduction)
+    rows, p = as_rows(logits), as_rows(p)
+    if smoothing:
+        p = p * (1 - smoothing) + smoothing / rows.shape[1]
+    terms = times_log(p, rows.log_softmax(1))
+    losses = -(terms if weight is None else weight * terms).sum(1)
+    without_classes = logits.shape[:1] + logits.shape[2:] if logits.ndim > 1 else ()
+    return reduced(losses.reshape(without_classes), reduction)

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from nnlite.core.value_checks import check_range
 from nnlite.ops.activations import logsigmoid
 from nnlite.ops.arithmetic import where
-from nnlite.ops.class_targets import as_rows, checked_labels, checked_scores
 from nnlite.ops.counting import one_hot
+from nnlite.ops.cross_entropy import checked_labels, checked_scores
 from nnlite.ops.exporting import export
 from nnlite.ops.losses import (
+    as_rows,
     binary_cross_entropy_with_logits,
     broadcasting_to,
     check_reduction,

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from nnlite.core.apply import apply
 from nnlite.core.primitives import ARGMAX, RESHAPE, SUM, WHERE
 from nnlite.core.tensor_base import wrap
 from nnlite.ops.fusion import fused
@@ -26,24 +25,27 @@ if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
-@fused("max_pool2d")
+@fused("max_pool2d", saves_result=False)
 def _max_pool2d(
     x: Tensor, *, kernel: Pair, stride: Pair, padding: Padding, dilation: Pair
 ) -> Tensor:
-    def cells(images: Tensor, fill: float) -> Tensor:
+    def cells(images: Tensor, fill: float) -> Any:
         """(N, C, cells of a window, rows, columns)."""
         padded = pad_images(images, padding, fill)
         windows = WINDOWS(padded, kernel=kernel, stride=stride, dilation=dilation)
         n, c, height, width, rows, columns = windows.shape
-        return apply(RESHAPE, windows, shape=(n, c, height * width, rows, columns))
+        return RESHAPE(windows, shape=(n, c, height * width, rows, columns))
 
     values = cells(x, -math.inf)
-    # If a window holds only −∞, the gradient must still go to a real cell and not to the padding.
+    best = ARGMAX(values, dim=2, keepdim=True)
+    # The padding holds −∞. In a window of nothing else it may come first, but a real cell must win.
     is_real = cells(wrap(x.xp.ones((1, 1, *x.shape[2:]), bool)), False)
-    best, first_real = (ARGMAX(each, dim=2, keepdim=True) for each in (values, is_real))
-    numbers = wrap(x.xp.arange(values.shape[2]).reshape(-1, 1, 1))
-    wins = numbers == WHERE(best < first_real, first_real, best)
-    return apply(SUM, WHERE(wins, values, 0), dims=(2,), keepdim=False)
+    first_real = ARGMAX(is_real, dim=2, keepdim=True)
+    best = WHERE(best < first_real, first_real, best)
+    # Keep the winner alone, so that it alone gets the gradient.
+    wins = best == wrap(x.xp.arange(values.shape[2]).reshape(-1, 1, 1))
+    largest: Tensor = SUM(WHERE(wins, values, 0), dims=(2,), keepdim=False)
+    return largest
 
 
 def max_pool2d(

@@ -36,7 +36,7 @@ def _standardize(
     return y if bias is None else y + bias
 
 
-@fused("layer_norm")
+@fused("layer_norm", saves_result=False)
 def _layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float) -> Tensor:
     mean, var = x.mean(-1, keepdim=True), x.var(-1, correction=0, keepdim=True)
     return _standardize(x, mean, var, weight, bias, eps)
@@ -67,14 +67,14 @@ def normalize(input: TensorLike, p: float = 2.0, dim: Dims = 1, eps: float = 1e-
     return div(x, x.norm(p, axes("normalize", dim, x.ndim), keepdim=True).clamp(min=eps))
 
 
-@fused("batch_norm_eval")
+@fused("batch_norm_eval", saves_result=False)
 def _batch_norm_eval(
     x: Tensor, mean: Tensor, var: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
 ) -> Tensor:
     return _standardize(x.movedim(1, -1), mean, var, weight, bias, eps).movedim(-1, 1)
 
 
-@fused("batch_norm")
+@fused("batch_norm", saves_result=False)
 def _batch_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:

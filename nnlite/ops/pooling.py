@@ -7,9 +7,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from nnlite.core.apply import apply
+from nnlite.core.op import Op
+from nnlite.core.primitives import EXPAND, SUM, Shape
 from nnlite.ops.arithmetic import where
 from nnlite.ops.exporting import export
-from nnlite.ops.fusion import fused
 from nnlite.ops.joining import stack
 from nnlite.ops.max_pool import max_pool, pool_geometry
 from nnlite.ops.operands import (
@@ -19,7 +21,7 @@ from nnlite.ops.operands import (
 )
 from nnlite.ops.per_axis import per_axis
 from nnlite.ops.precision import widened
-from nnlite.ops.windows import WINDOWS, Padding, Pair, pad_images
+from nnlite.ops.windows import OVERLAP_ADD, WINDOWS, Padding, Pair, pad_images
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -78,10 +80,22 @@ def largest(op: str, x: Tensor, windows: list[Window], ceil_mode: bool) -> Tenso
     return _in_planes(x, windows, pool)
 
 
-@fused("avg_pool2d")
-def _avg_pool2d(x: Tensor, *, kernel: Pair, stride: Pair, padding: Padding, divisor: int) -> Tensor:
-    cells: Tensor = WINDOWS(pad_images(x, padding), kernel=kernel, stride=stride, dilation=(1, 1))
-    return cells.sum((2, 3)) / divisor
+def _window_means(x: Any, *, kernel: Pair, stride: Pair, padding: Padding, divisor: int) -> Any:
+    cells = WINDOWS(pad_images(x, padding), kernel=kernel, stride=stride, dilation=(1, 1))
+    return SUM(cells, dims=(2, 3), keepdim=False) / divisor
+
+
+def _spread_over_windows(
+    g: Any, input_shape: Shape, kernel: Pair, stride: Pair, padding: Padding, divisor: int
+) -> Any:
+    (top, bottom), (left, right), (height, width) = *padding, input_shape[2:]
+    cells = EXPAND((g / divisor)[:, :, None, None], shape=(*g.shape[:2], *kernel, *g.shape[2:]))
+    size = (top + height + bottom, left + width + right)
+    padded = OVERLAP_ADD(cells, size=size, stride=stride, dilation=(1, 1))
+    return padded[..., top : top + height, left : left + width]
+
+
+AVG_POOL2D = Op("avg_pool2d", _window_means, _spread_over_windows, kind="reduction")
 
 
 def _average_images(
@@ -102,7 +116,7 @@ def _average_images(
     kernel, stride, asked, border = pool_geometry(
         op, x.shape[2:], kernel_size, stride, padding, (1, 1), ceil_mode
     )
-    pool = functools.partial(_avg_pool2d, kernel=kernel, stride=stride)
+    pool = functools.partial(apply, AVG_POOL2D, kernel=kernel, stride=stride)
     if divisor or border == (asked if count_include_pad else ((0, 0), (0, 0))):
         return pool(x, padding=border, divisor=divisor or math.prod(kernel))
     # Windows at the edge count fewer cells. Pooling an image of ones finds how many.

@@ -50,7 +50,7 @@ def _scan(
     return (stack(outputs) if real is None else where(real, stack(outputs), 0), *state)
 
 
-@fused("rnn", saves_result=True)
+@fused("rnn")
 def _rnn(
     x: Tensor,
     h: Tensor,
@@ -70,7 +70,7 @@ def _rnn(
     return _scan(step, (h,), x, w_ih, b_ih, lengths, reverse)
 
 
-@fused("gru", saves_result=True)
+@fused("gru")
 def _gru(
     x: Tensor,
     h: Tensor,
@@ -98,7 +98,7 @@ def _lstm_step(gates: Tensor, c: Tensor) -> Tensors:
     return read.sigmoid() * c.tanh(), c
 
 
-@fused("lstm", saves_result=True)
+@fused("lstm")
 def _lstm(
     x: Tensor,
     h: Tensor,

@@ -74,8 +74,9 @@ def contiguous(input: TensorLike, memory_format: MemoryFormat = contiguous_forma
                 f"{memory_format.name}: got shape {x.shape}, expected {memory_format.ndim} axes"
             )
         return x if x.is_contiguous(memory_format) else x.movedim(1, -1).contiguous().movedim(-1, 1)
-    stays = x.array.flags.c_contiguous and views.logical_layout(x).flags.c_contiguous
-    return x if stays else apply(CONTIGUOUS, x)
+    if not views.logical_layout(x).flags.c_contiguous:
+        return apply(CONTIGUOUS, x)
+    return x if x.array.flags.c_contiguous else views.mirror(apply(CONTIGUOUS, x), x)
 
 
 @export

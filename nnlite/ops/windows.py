@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from nnlite.core.apply import apply
 from nnlite.core.numerics import module_of
 from nnlite.core.op import Op
 from nnlite.core.primitives import EMBED
 from nnlite.ops.operands import Shape
 
 if TYPE_CHECKING:
-    from nnlite.core.tensor import Tensor
+    pass
 
 Pair: TypeAlias = tuple[int, int]
 PairLike: TypeAlias = int | Sequence[int]
@@ -70,16 +69,14 @@ def check_fit(op: str, size: Shape, kernel: Pair, padding: Padding, dilation: Pa
         )
 
 
-def pad_images(x: Tensor, padding: Padding, fill: float = 0) -> Tensor:
+def pad_images(x: Any, padding: Padding, fill: float = 0) -> Any:
     """(N, C, H, W) images inside a border."""
     (top, bottom), (left, right) = padding
     if not top + bottom + left + right:
         return x
     n, c, h, w = x.shape
     inside = (..., slice(top, top + h), slice(left, left + w))
-    return apply(
-        EMBED, x, index=inside, shape=(n, c, top + h + bottom, left + w + right), fill=fill
-    )
+    return EMBED(x, index=inside, shape=(n, c, top + h + bottom, left + w + right), fill=fill)
 
 
 def _taps(shape: Shape, stride: Pair, dilation: Pair) -> list[tuple[int, int, tuple[slice, ...]]]:

@@ -52,6 +52,7 @@ class Optimizer(Savable):
 
     @effect("update")
     def _step_group(self, params: list[Tensor], group: Group) -> None:
+        # A kernel may step many at once. With kernels off, all are left to `_step_param`.
         for param in gathering.left_by_kernels(self, params, group):
             self._step_param(param, group)
         for param in params:  # So that a backward pass that needs the old values raises.
@@ -59,6 +60,7 @@ class Optimizer(Savable):
 
     @np.errstate(all="ignore")
     def _step_param(self, param: Tensor, group: Group) -> None:
+        """Call `update` with the parameter's arrays: weights, gradient, state and step count."""
         weights = states.widened(param.array)  # float16 is too coarse to compute in.
         grad = states.gradient(param, weights)
         initial = self.initial_state(group)

@@ -10,8 +10,9 @@ from typing import Any, Literal
 import numpy as np
 
 from nnlite.autograd import Function
-from nnlite.core import nested, tape
+from nnlite.core import nested
 from nnlite.core.device import Array
+from nnlite.core.gradients import nodes_behind
 from nnlite.core.tensor import Tensor
 from nnlite.nn.module import Module
 from nnlite.testing import causes
@@ -105,7 +106,7 @@ def _require_repeatable(subject: Subject) -> None:
 def _require_copies_used(subject: Subject, originals: list[Any]) -> None:
     """A function that reads an original in place of its copy would pass with nothing checked."""
     weights = [list(x.parameters()) for x in originals if isinstance(x, Module)]
-    nodes = tape.nodes_behind([y.grad_fn or y for y in subject.run()])
+    nodes = nodes_behind([y.grad_fn or y for y in subject.run()])
     read = {edge[0] for node in nodes for edge in node.edges if edge}
     if not read.isdisjoint(nested.leaves([originals, weights], Tensor)):
         raise ValueError(

@@ -8,9 +8,9 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from nnlite.core import tape
 from nnlite.core.apply import Node
 from nnlite.core.grad_mode import enable_grad, mode, no_grad
+from nnlite.core.gradients import nodes_behind
 from nnlite.core.memory import clock
 from nnlite.core.nested import leaves
 from nnlite.core.op import Op
@@ -91,7 +91,7 @@ class _Segment:
 
     def run(self) -> tuple[Any, list[Node]]:
         start, output = next(clock), self.call()
-        return output, tape.nodes_behind([y.grad_fn or y for y in leaves(output, Tensor)], start)
+        return output, nodes_behind([y.grad_fn or y for y in leaves(output, Tensor)], start)
 
     def twin(self, number: int) -> Node:
         if number not in self.twins:

@@ -123,3 +123,16 @@ def test_an_op_of_ones_own_has_derivatives_of_any_order():
     x = nnlite.tensor(2.0, requires_grad=True)
     (slope,) = grad(cube(x), x, create_graph=True)
     assert (cube(2), slope.item(), grad(slope, x)[0].item()) == (8, 12, 12)
+
+
+def test_a_fused_ops_edited_result_leaves_its_gradient_right():
+    x = nnlite.zeros(1, requires_grad=True)
+    y = scaled_exp(x, factor=2)
+    y[...] += 1
+    assert grad(y, x)[0].item() == 2
+
+
+@pytest.mark.parametrize("needed", [False, True])
+def test_a_definition_may_not_read_a_weight_behind_the_tapes_back(w, needed):
+    with pytest.raises(RuntimeError, match="positional argument"):
+        scaled_exp(nnlite.ones(4, requires_grad=needed), factor=w).sum().backward()

@@ -160,6 +160,10 @@ def test_a_view_taken_off_the_tape_cannot_edit_a_tensor_on_it():
         "v = y.view(4, -1); y *= 2; y = y + v.view_as(y)",
         "v = y.view(-1); u = v.view(4, 8, 256).mT.view(-1); u[:99] = 1",
         "y.permute(0, 2, 3, 1).contiguous().zero_()",
+        "y.contiguous().view(-1)[::3].mul_(2)",
+        "y = y[0] * 1; y.permute(1, 2, 0).contiguous().add_(1)",
+        "y = y.flatten(2).relu_() * 1; y.transpose(1, 2).reshape(-1, 8).add_(1)",
+        "y += 1; y = y.sin_(); y.flatten().mul_(2)",
         "y.permute(0, 2, 3, 1).reshape(-1, 8).zero_()",
     ],
 )
@@ -219,3 +223,30 @@ def test_a_function_may_edit_an_input_that_it_marks():
     Double.apply(y[:1])
     y.sum().backward()
     assert y.tolist() == w.grad.tolist() == [2, 1]
+
+
+def test_a_users_own_channels_last_images_are_reshaped_as_in_pytorch():
+    images = nnlite.ones(2, 4, 4, 3).permute(0, 3, 1, 2) / 2
+    images.reshape(2, -1).zero_()
+    images.permute(0, 2, 3, 1).reshape(-1).mul_(4)
+    assert images.unique().tolist() == [2]
+
+
+def test_editing_what_a_function_handed_back_leaves_its_input_alone():
+    class Reverse(nnlite.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.view_as(x))
+        backward = staticmethod(lambda ctx, g: -g)
+
+    w = nnlite.ones(1, requires_grad=True)
+    y = w * 1
+    (y + Reverse.apply(y).mul_(3)).backward()
+    assert (y.item(), w.grad.item()) == (1, -2)
+
+
+def test_an_average_pool_saves_nothing():
+    w = nnlite.ones(1, 1, 2, 2, requires_grad=True)
+    h = w * 1
+    y = F.adaptive_avg_pool2d(h, 1)
+    h += 1
+    y.backward(y)
+    assert w.grad.unique().tolist() == [0.25]

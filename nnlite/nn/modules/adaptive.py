@@ -11,7 +11,7 @@ from nnlite.nn import functional as F
 from nnlite.nn.module import Module
 from nnlite.nn.modules.container import ModuleList, Sequential
 from nnlite.nn.modules.linear import Linear
-from nnlite.ops.class_targets import checked_labels
+from nnlite.ops.cross_entropy import checked_labels
 from nnlite.ops.exporting import export
 from nnlite.ops.joining import cat
 

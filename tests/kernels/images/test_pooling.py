@@ -35,7 +35,7 @@ def test_max_pool_with_ties_and_values_that_are_not_finite(pool, special, tasks)
 @given(pools(st.just((1, 1))), task_counts)
 def test_avg_pool(pool, tasks):
     x, options, _ = pool
-    function = functools.partial(pooling._avg_pool2d, divisor=-3, **options)
+    function = functools.partial(pooling.AVG_POOL2D, divisor=-3, **options)
     assert {"_sum_pool", "unpool"} <= compare(function, x, tasks=tasks, floor=1)
 
 
