@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
+
 from nnlite.core import edits, seam, views
 from nnlite.core.grad_mode import mode
 from nnlite.core.interception import effect
@@ -99,7 +101,7 @@ class Node:
             edits.check(self, self.saved)
         if self.result_count > 1:  # A result that nothing used has a gradient of zero.
             pairs = zip(grads, self.results, strict=True)
-            grads = [y.new_zeros(y.shape) if g is None else g for g, y in pairs]
+            grads = [wrap(np.zeros_like(y.array)) if g is None else g for g, y in pairs]
 
         # Arrays are enough, unless this pass is being recorded or watched.
         needs_tensors = mode.recording or mode.interceptor is not None
