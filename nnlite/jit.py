@@ -1,5 +1,7 @@
 """TorchScript is left out. These are its marks that change no result: the code runs as Python."""
 
+import sys
+import typing
 from typing import TYPE_CHECKING, Any, Final as Final
 
 from nnlite.core import absent
@@ -43,7 +45,8 @@ def is_scripting() -> bool:
 
 
 export = script_method = script_if_tracing = unused = interface = script
-is_tracing = is_scripting
+is_tracing, _script_if_tracing = is_scripting, script
+annotations = sys.modules[f"{__name__}.annotations"] = typing
 
 if not TYPE_CHECKING:
 

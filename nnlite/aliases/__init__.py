@@ -33,14 +33,12 @@ def _submodule_of(package: str) -> Callable[[str], ModuleType]:
     def __getattr__(name: str) -> ModuleType:
         try:
             return importlib.import_module(f"{package}.{name}")
-        except _Absent as error:
+        except ModuleNotFoundError as error:
+            if error.name is not None:  # Something else is missing, which that module needs.
+                raise
             raise AttributeError(error.msg) from None
 
     return __getattr__
-
-
-class _Absent(ModuleNotFoundError):
-    """It has no `name`, or `from torch import fft` would put Python's message in place of ours."""
 
 
 class _Finder(importlib.metadata.DistributionFinder, importlib.abc.Loader):
@@ -55,7 +53,8 @@ class _Finder(importlib.metadata.DistributionFinder, importlib.abc.Loader):
             return own
         ours = f"{self.target}.{rest}"
         if rest in self.left_out or rest[:2] == "__" or not _exists(ours):
-            raise _Absent(absent.message(name))
+            # Given a `name`, `from torch import fft` would put Python's message in place of ours.
+            raise ModuleNotFoundError(absent.message(name))
         return ModuleSpec(name, self, loader_state=ours)
 
     def exec_module(self, module: ModuleType) -> None:

@@ -67,6 +67,9 @@ class Tensor(TensorBase, Methods):
     def is_cuda(self) -> builtins.bool:
         return not isinstance(self.array, np.ndarray)
 
+    #: Places where no tensor of nnlite's can be.
+    is_meta = is_mps = is_xpu = False
+
     @property
     def xp(self) -> ModuleType:
         """NumPy or CuPy, whichever holds the values."""

@@ -5,16 +5,20 @@ import importlib.util
 import io
 
 import pytest
+import torch._dynamo.config
+import torch._inductor.config
 import torch.backends.cudnn as cudnn
 import torch.backends.mps
 import torch.distributed as dist
 import torch.nn.functional as F
+import torch.onnx
 import torch.utils.data.distributed
 import torchvision.transforms.functional
 from einops import rearrange
 from einops.layers.torch import Reduce
 from torch.autograd.gradcheck import gradcheck
 from torch.cuda.amp import autocast
+from torch.jit.annotations import List
 from torch.utils.data.dataloader import DataLoader
 from torchvision import transforms
 
@@ -28,6 +32,7 @@ assert torch.Tensor is nnlite.Tensor and importlib.util.find_spec("torch.optim")
 
 assert torch.__version__ >= "2.8" and torch.__version__ > (1, 13) and torch.__version__ < "10"
 assert importlib.metadata.version("torch") == torch.__version__ != nnlite.__version__
+assert List[int] and torch._dynamo.disable(len) is len and not torch.onnx.is_in_onnx_export()
 assert torch.version.cuda is None
 
 starred = {}
@@ -46,6 +51,7 @@ for statement, kind, words in [
     ("import torchvision.nothing", ModuleNotFoundError, "nnlite does not have torchvision.nothing"),
     ("from torch.nn import Nothing", ImportError, "nnlite"),
     ("torch.zeros(1, dtype=torch.bfloat16)", TypeError, "nnlite does not have"),
+    ("torch.nn.parallel.DistributedDataParallel(None)", NotImplementedError, "no process group"),
     ("dist.get_rank()", ValueError, "not initialized"),
     ("dist.init_process_group('gloo', rank=0, world_size=2)", NotImplementedError, "mpiexec"),
 ]:
@@ -58,6 +64,7 @@ x, gathered = torch.arange(6.0), [torch.zeros(6)]
 dist.all_reduce(x, op=dist.ReduceOp.SUM)
 dist.all_gather(gathered, x)
 assert (dist.get_rank(), dist.get_world_size(), gathered[0].tolist()) == (0, 1, [*range(6)])
+assert torch.nn.parallel.DistributedDataParallel(torch.nn.ReLU())(x - 4).sum() == 1
 dist.destroy_process_group()
 assert not dist.is_initialized()
 

@@ -90,6 +90,23 @@ def test_assert_close_says_what_differs(actual, expected, words):
         nnlite.testing.assert_close(actual, expected)
 
 
+def test_the_profiler_has_pytorchs_shape():
+    profiler, x = nnlite.autograd.profiler, nnlite.ones(3)
+    with profiler.profile(record_shapes=True) as timed, profiler.record_function("step"):
+        x.sin().cos()
+    with profiler.profile(False) as idle:
+        x.sin()
+    assert {row.op for row in timed.rows} == {"sin", "cos"} and not idle.rows
+    assert len(timed.key_averages().table(row_limit=1).splitlines()) == 2
+
+
+def test_a_tree_comes_back_whole():
+    from nnlite.utils._pytree import tree_flatten, tree_unflatten
+
+    items, shape = tree_flatten({"a": (1, [None, 2]), "b": 3})
+    assert tree_unflatten(map(str, items), shape) == {"a": ("1", ["None", "2"]), "b": "3"}
+
+
 def test_matplotlib_and_tqdm_take_tensors():
     from tqdm import tqdm
 

@@ -16,6 +16,11 @@ _aliases.stand_for(__name__, _nnlite, leave_out=(*_OURS_ALONE, "distributed", "o
 _printing.options.namespace = "torch."
 
 
+def _assert(condition: object, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
 def _report(kind: _Any, error: BaseException, trace: _Any, show: _Any = _sys.excepthook) -> None:
     """Python's "'Tensor' object has no attribute" would not say whose tensor it is."""
     if isinstance(error, AttributeError) and type(error.obj).__module__.startswith("nnlite."):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnlite.core import absent
 from nnlite.core.tensor import Tensor
+from nnlite.nn.parallel.distributed import group as group
 
 ReduceOp = enum.Enum("ReduceOp", "SUM AVG PRODUCT MIN MAX BAND BOR BXOR")
 
@@ -16,15 +17,16 @@ class ProcessGroup:
         self.backend = backend
 
 
-group = SimpleNamespace(WORLD=None)
-
-
 def is_available() -> bool:
     return True
 
 
 def is_gloo_available() -> bool:
     return False
+
+
+def get_default_backend_for_device(device: Any) -> str:
+    return "gloo"
 
 
 def is_initialized() -> bool:
