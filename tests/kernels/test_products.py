@@ -1,5 +1,7 @@
 """`linear` and `matmul`, on each technique for the product."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
@@ -7,6 +9,7 @@ from hypothesis import given, strategies as st
 import nnlite
 import nnlite.nn.functional as F
 from nnlite_kernels.cpu import products
+from nnlite_kernels.cpu.products import large, sparse
 from tests.kernels.harness import (
     SPOILED,
     TEXTURES,
@@ -71,6 +74,8 @@ def test_matmul_broadcasts(data, batch, shape):
     ("shape", "zeros", "technique"),
     [
         ((601, 1030, 141), 0, "dense_product"),
+        ((7, 1530, 141), 0, "by_dots"),
+        ((7, 1530, 141), 0, "by_sums"),
         ((601, 230, 333), 0.9, "_sparse_product"),
         ((3, 530, 141), 0, "by_dots"),
         ((3, 530, 141), 0, "by_sums"),
@@ -82,11 +87,31 @@ def test_each_technique_over_several_blocks(shape, zeros, technique, tasks):
     assert technique in compare(F.linear, *map(lay_out, operands), tasks=tasks)
 
 
+@examples(25)
+@given(st.data(), sizes, st.integers(1, 700), sizes)
+def test_a_large_product_in_several_slabs(data, rows, inputs, outputs):
+    shapes = (rows + 8, inputs), (outputs + 1, inputs), (outputs + 1,)
+    case = data.draw(real_cases(st.tuples(st.just(F.linear), *map(arrays, shapes))))
+    with (
+        mock.patch.multiple(large, SLAB=1 << 16, SLAB_WIDTH=192, suits=lambda a, b: True),
+        mock.patch.object(sparse, "try_product", return_value=False),
+    ):
+        assert "large_product" in case()
+
+
+@examples(25)
+@given(st.data(), st.integers(1, 8), st.integers(128, 300), st.integers(64, 150))
+def test_a_few_rows_on_real_data(data, rows, inputs, outputs):
+    shapes = (rows, inputs), (outputs, inputs), (outputs,)
+    data.draw(real_cases(st.tuples(st.just(F.linear), *map(arrays, shapes))))()
+
+
 @pytest.mark.parametrize(
     ("shape", "technique"),
     [
         ((7, 4, 3), "tiny_products"),
         ((2, 70, 90), "thin_products"),
+        ((6, 130, 90), "thin_products"),
         ((9, 70, 30), "batched_product"),
     ],
 )
@@ -126,7 +151,7 @@ def test_skipped_zeros_hide_no_nan(operand, rows, poison):
     assert ("_sparse_product" in compare_terms(F.linear, *inputs)) == (rows > 1)
 
 
-@pytest.mark.parametrize(("rows", "zeros"), [(1, 0), (8, 0), (8, 0.8)])
+@pytest.mark.parametrize(("rows", "zeros"), [(1, 0), (8, 0), (9, 0), (9, 0.8)])
 def test_a_long_sum_of_like_terms_stays_accurate(rows, zeros):
     x, weight = abs(normal(rows, 40_000, zeros=zeros)), abs(normal(128, 40_000))
     compare(F.linear, x, weight, frozen=(0, 1))

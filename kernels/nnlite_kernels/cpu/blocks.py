@@ -70,13 +70,14 @@ def share(
     """The block of a product's result `m` that falls to this task: row, rows, column, columns.
 
     The tasks form the grid whose largest block is cheapest. Each task copies its columns of the
-    right operand, which takes about as long as a dozen more rows would.
+    right operand, which takes about as long as a dozen more rows would, and fetches its rows of the
+    left one, which takes as long as eight more columns.
     """
     across, least = 1, -1
     for count in range(1, n_tasks + 1):
         if n_tasks % count == 0:
             rows = round_up(ceil_div(m.rows, n_tasks // count), row_unit)
-            cost = (rows + 12) * round_up(ceil_div(m.cols, count), col_unit)
+            cost = (rows + 12) * (round_up(ceil_div(m.cols, count), col_unit) + 8)
             if least < 0 or cost < least:
                 across, least = count, cost
     row, row_stop = span(task // across, n_tasks // across, m.rows, row_unit)

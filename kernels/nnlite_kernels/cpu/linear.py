@@ -71,7 +71,7 @@ def linear(x: Array, weight: Array, bias: Array | None) -> Result | None:
     if rows * outputs * inputs < PRODUCT_GRAIN and not settings.forced:
         if rows * (inputs + outputs) < settings.SMALL and inputs * outputs < 2 * settings.SMALL:
             return None
-        if thin.MOST_ROWS < rows <= 512:
+        if thin.FEW_ROWS < rows <= 512:
             return _modest(x, weight, bias)
 
     def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:

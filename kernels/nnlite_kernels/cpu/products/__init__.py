@@ -7,7 +7,7 @@ import numpy as np
 
 from nnlite_kernels import Array, settings
 from nnlite_kernels.cpu.layout import in_c_order
-from nnlite_kernels.cpu.products import dense, sparse, thin
+from nnlite_kernels.cpu.products import dense, large, sparse, thin
 from nnlite_kernels.cpu.runtime import LANES, count_tasks, empty, round_up
 
 #: Multiply-adds that are worth a thread, and that are worth looking for zeros.
@@ -24,7 +24,8 @@ def product(a: Array, b: Array, bias: Array | None = None) -> Array:
     """bias + a @ b in C order, for float32 matrices of any strides that are not empty."""
     (rows, depth), cols = a.shape, b.shape[1]
     platform_blas = PLATFORM_BLAS and not settings.forced
-    by_dots = rows <= thin.MOST_ROWS and b.strides[0] == 4  # which sums in double precision
+    unpacked = thin.suits(rows, depth, cols) and 4 in b.strides
+    by_dots = unpacked and b.strides[0] == 4  # which sums in double precision
     if depth > LONGEST_SUM and (platform_blas or not by_dots):
         half = round_up(depth // 2, dense.DEPTH)
         return _added(product(a[:, :half], b[:half], bias), product(a[:, half:], b[half:]))
@@ -37,18 +38,23 @@ def product(a: Array, b: Array, bias: Array | None = None) -> Array:
         bias = bias.copy()
     c, work = empty((rows, cols)), (rows + 8) * (depth + 8) * (cols + 8)
     n_tasks = count_tasks(work, PRODUCT_GRAIN)
-    if rows <= thin.MOST_ROWS and 4 in b.strides:
+    if unpacked:
         if by_dots:
             thin.by_dots.launch(n_tasks, in_c_order(a), b, c, bias)
         else:
             thin.by_sums.launch(n_tasks, a, b, c, bias)
         return c
+    threads = n_tasks
     if work >= LONG_TASK * n_tasks and n_tasks > 1:
         # Cores are seldom equally fast. Where blocks are plenty, the faster take more of them.
         blocks = max(1, cols // sparse.WIDTH) * max(1, rows // sparse.HEIGHT)
         n_tasks *= max(1, min(blocks, work // LONG_TASK) // n_tasks)
     samples = (work >= WORTH_SAMPLING and depth >= 16) or settings.forced
-    if not (samples and sparse.try_product(n_tasks, a, b, c, bias)):
+    if samples and sparse.try_product(n_tasks, a, b, c, bias):
+        return c
+    if large.suits(a, b):
+        large.multiply(threads, a, b, c, bias)
+    else:
         dense.dense_product.launch(n_tasks, a, b, c, bias)
     return c
 
@@ -75,7 +81,7 @@ def batched(a: Array, b: Array) -> Array:
     unpacked = b.strides[-1] == 4 or a.strides[-1] == b.strides[-2] == 4
     if max(depth, cols) <= LANES and math.prod(batch) >= n_tasks:
         thin.tiny_products.launch(n_tasks, *stacks)
-    elif rows <= thin.MOST_ROWS and unpacked and math.prod(batch) >= n_tasks:
+    elif thin.suits(rows, depth, cols) and unpacked and math.prod(batch) >= n_tasks:
         thin.thin_products.launch(n_tasks, *stacks)
     else:
         dense.batched_product.launch(n_tasks, *stacks)

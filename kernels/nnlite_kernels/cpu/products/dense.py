@@ -53,22 +53,24 @@ def _tiles(
     start: Matrix,
     upcoming: Matrix,
 ) -> None:
-    """c = start + a·panel, in tiles of `height` × `width`. Each step prefetches some `upcoming`."""
-    i, j = 0, 0
+    """c = start + a·panel, in tiles of `height` × `width`. `upcoming` is prefetched meanwhile."""
+    i, j, limit, step = 0, 0, 0, a.col_stride
+    quota = ceil_div(upcoming.rows * height, max(c.rows, 1))
     for row in range(0, c.rows, height):
         claim_rows(c, row, height)
         tile, rows = zero, min(height, c.rows - row)
-        left, right = a.data + row * a.row_stride, panel
-        limit = min(upcoming.rows, ceil_div(upcoming.rows * (row + height), c.rows))
-        for _ in range(a.cols):
-            if i < limit:
-                prefetch(upcoming.data, i * upcoming.row_stride + j)
-                j += CACHE_LINE
-                if j > upcoming.cols:  # an unaligned row ends in one more line
-                    i, j = i + 1, 0
+        left, right, steps = a.data + row * a.row_stride, panel, a.cols
+        limit = min(upcoming.rows, limit + quota)
+        while i < limit and steps:
+            prefetch(upcoming.data, i * upcoming.row_stride + j)
+            j += CACHE_LINE
+            if j > upcoming.cols:  # an unaligned row ends in one more line
+                i, j = i + 1, 0
             tile = add_outer(tile, left, a.row_stride, right, rows)
-            left += a.col_stride
-            right += WIDTH
+            left, right, steps = left + step, right + WIDTH, steps - 1
+        for _ in range(steps):
+            tile = add_outer(tile, left, a.row_stride, right, rows)
+            left, right = left + step, right + WIDTH
         finish_tile(tile, rows == height and c.cols == width, start, c, row)
 
 
@@ -115,6 +117,30 @@ def multiply(a: Matrix, b: Matrix, c: Matrix, start: Floats, start_stride: int) 
                 upcoming = following(b, k, DEPTH, j, WIDTH)
                 multiply_panel(block(a, i, height, k, DEPTH), panel, out, first, stride, upcoming)
                 first, stride = out.data, out.row_stride
+
+
+@routine
+def packed(b: Matrix, room: Floats) -> Matrix:
+    """`b` as whole panels in `room`. `block` can cut it at any row, and between panels."""
+    for j in range(0, b.cols, WIDTH):
+        pack(block(b, 0, b.rows, j, WIDTH), room + j * b.rows, WIDTH)
+    return Matrix(room, b.rows, b.cols, WIDTH, b.rows)
+
+
+@routine
+def multiply_packed(a: Matrix, b: Matrix, c: Matrix, first: int, last: int, adds: bool) -> None:
+    """c = a[:, first:last]·b[first:last], or c += that, for a `b` that is `packed`.
+
+    The sum is cut at the same places whatever the range, so terms of 0 around it change no bit.
+    """
+    nothing = Matrix(b.data, 0, 0, 0, 0)
+    for edge in range(first - first % DEPTH, last, DEPTH):
+        k = max(edge, first)
+        left = block(a, 0, a.rows, k, min(edge + DEPTH, last) - k)
+        for j in range(0, c.cols, WIDTH):
+            out, panel = block(c, 0, c.rows, j, WIDTH), b.data + (j * b.col_stride + k * WIDTH)
+            start = out.data if adds or k > first else missing(Floats)
+            multiply_panel(left, panel, out, start, out.row_stride, nothing)
 
 
 @kernel

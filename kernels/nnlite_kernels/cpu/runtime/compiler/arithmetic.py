@@ -206,11 +206,23 @@ def _combine(builder: Any, signature: Any, matrix: Any, tile: Any) -> Any:
 
 @primitive(language.transposed, lambda tile: tile if tile == VecType(FLOAT, LANES) else None)
 def _transposed(builder: Any, signature: Any, tile: Any) -> Any:
-    # Interleaving the top rows with the bottom rows rotates the bits of (row, lane) by one place.
-    rows, half = registers(builder, tile, signature.return_type, signature.return_type), LANES // 2
-    low = [lane // 2 + lane % 2 * LANES for lane in range(LANES)]
-    high = [lane + half for lane in low]
-    for _ in range(LANES.bit_length() - 1):
+    # Shuffles within four lanes are the cheap ones. So turn each 4 × 4 block, then move the blocks.
+    rows = registers(builder, tile, signature.return_type, signature.return_type)
+    for first in range(0, LANES, 4):
+        rows[first : first + 4] = _turned(builder, rows[first : first + 4], 1)
+    for first in range(4):
+        rows[first::4] = _turned(builder, rows[first::4], 4)
+    return join(builder, rows)
+
+
+def _turned(builder: Any, rows: list[Any], unit: int) -> list[Any]:
+    """The transpose of each square in `rows`, whose cells are `unit` lanes wide."""
+    # Interleaving the top rows with the bottom rows rotates the bits of (row, cell) by one place.
+    half, side = len(rows) // 2, len(rows) * unit
+    cells = [(lane - lane % side + lane % unit, lane % side // unit) for lane in range(LANES)]
+    low = [start + cell // 2 * unit + cell % 2 * LANES for start, cell in cells]
+    high = [lane + half * unit for lane in low]
+    for _ in range(len(rows).bit_length() - 1):
         pairs = zip(rows[:half], rows[half:], strict=True)
         rows = [shuffle(builder, *pair, lanes) for pair in pairs for lanes in (low, high)]
-    return join(builder, rows)
+    return rows
