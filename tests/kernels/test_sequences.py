@@ -1,5 +1,7 @@
 """Recurrent layers, attention and embedding."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
@@ -101,6 +103,58 @@ def test_attention(data, batch, lengths, widths, options, masked):
         inputs.append(mask > 0 if masked == "bool" else mask)
     tasks = data.draw(task_counts)
     assert "_attend_backward" in compare(attend(**options), *inputs, tasks=tasks, floor=10)
+
+
+def window(queries, keys, back, ahead):
+    gaps = np.arange(keys) - np.arange(queries)[:, None]
+    return (-back <= gaps) & (gaps <= ahead)
+
+
+MASKS = {
+    "sliding": window(700, 700, 100, 0),
+    "padded at both ends": window(1, 700, -70, 610),
+    "some queries see nothing": window(700, 700, -300, 350),
+}
+
+
+@pytest.mark.parametrize("additive", [False, True])
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+def test_attention_skips_hidden_keys(mask, additive):
+    mask = np.where(mask, normal(*mask.shape), np.float32(-np.inf)) if additive else mask
+    inputs = normal(1, 2, 700, 5), normal(1, 2, 700, 5)[:, ::-1], normal(1, 2, 700, 70)
+    compare(attend(dropout_p=0.2), *inputs, mask)
+
+
+def test_skipping_changes_no_bit():
+    def first_column(poison):
+        q, k, v = normal(1, 1, 700, 5), normal(1, 1, 700, 5) ** 2, normal(1, 1, 700, 2)
+        v[..., 1] = poison  # which must be multiplied even by weights of 0
+        with kernels_on():
+            return attend()(q, k, v, MASKS["sliding"]).numpy()[..., 0].tobytes()
+
+    assert first_column(np.nan) == first_column(0)
+
+
+@pytest.mark.parametrize("queries", [1, 3, 5, 8])
+def test_a_few_queries_among_many_keys(queries):
+    inputs = normal(2, 3, queries, 24), normal(2, 3, 333, 24), normal(2, 3, 333, 70)
+    mask = normal(2, 1, queries, 333) > 0
+    assert "_attend_few" in compare(attend(dropout_p=0.2), *map(lay_out, inputs), mask)
+
+
+def test_attention_needs_memory_in_proportion_to_the_length():
+    def peak(length):
+        q = nnlite.tensor(normal(1, 1, length, 4), requires_grad=True)
+        with kernels_on(1):
+            tracemalloc.start()
+            attend(is_causal=True)(q, q, q).sum().backward()
+            most = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+        return most
+
+    with kernels_on(1):  # compiling takes memory too
+        attend()(*[nnlite.ones(1, 1, 9, 1, requires_grad=True)] * 3).sum().backward()
+    assert peak(4000) < 4.5 * peak(1000)
 
 
 def attention_terms(q, k, v, shown, slopes):
