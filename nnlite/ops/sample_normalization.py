@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnlite.ops.exporting import export
+from nnlite.ops.fusion import fused
 from nnlite.ops.normalization import batch_norm, check_shapes, layer_norm, normalized_axes
 from nnlite.ops.operands import (
     Dims,
@@ -82,6 +83,12 @@ def instance_norm(
     return widened(_in_groups)(x, x.shape[1], w, b, eps)
 
 
+@fused("rms_norm")
+def _rms_norm(x: Tensor, weight: Tensor | None, *, eps: float) -> Tensor:
+    y: Tensor = x * (x.square().mean(-1, keepdim=True) + eps).rsqrt()
+    return y if weight is None else y * weight
+
+
 @export
 @widened
 def rms_norm(
@@ -93,9 +100,11 @@ def rms_norm(
     """x / √(mean(x²) + eps) over the last axes, times `weight`. eps defaults to the dtype's."""
     x, w = same_dtype("rms_norm", input, weight)
     shape = normalized_axes("rms_norm", x, normalized_shape, weight=w)
-    mean_square = x.square().mean(tuple(range(-len(shape), 0)), keepdim=True)
-    y: Tensor = x * (mean_square + (float(np.finfo(x.dtype).eps) if eps is None else eps)).rsqrt()
-    return y if w is None else y * w
+    eps = float(np.finfo(x.dtype).eps if eps is None else eps)
+    if len(shape) == 1:
+        return _rms_norm(x, w, eps=eps)
+    flat = None if w is None else w.flatten()
+    return _rms_norm(x.flatten(-len(shape)), flat, eps=eps).reshape(x.shape)
 
 
 @export

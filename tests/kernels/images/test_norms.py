@@ -4,7 +4,7 @@ from hypothesis import given, strategies as st
 
 import nnlite
 import nnlite.nn.functional as F
-from tests.kernels.harness import arrays, compare, kernels_on, lay_out, task_counts
+from tests.kernels.harness import arrays, compare, kernels_on, lay_out, task_counts, textured
 from tests.kernels.images.layers import channel_counts, examples, normal, pairs
 
 image_shapes = st.builds(
@@ -21,6 +21,10 @@ def batch_norm(x, weight=None, bias=None):
 
 def layer_norm(x, weight=None, bias=None):
     return F.layer_norm(x, x.shape[-1], weight, bias)
+
+
+def rms_norm(x, weight=None):
+    return F.rms_norm(x, x.shape[-1], weight, 1e-5)
 
 
 def optional(size):
@@ -63,6 +67,18 @@ def test_only_a_mean_far_from_zero_costs_a_second_pass(mean, passes):
 def test_layer_norm(data, leading, size, tasks):
     inputs = data.draw(st.tuples(arrays((*leading, size)), optional(size), optional(size)))
     assert {"_layer_norm", "_layer_norm_gradient"} <= compare(layer_norm, *inputs, tasks=tasks)
+
+
+@examples(15)
+@given(st.data(), st.lists(st.integers(1, 6), max_size=2), st.integers(4, 150), task_counts)
+def test_rms_norm(data, leading, size, tasks):
+    inputs = data.draw(st.tuples(arrays((*leading, size)), optional(size)))
+    assert {"_layer_norm", "_layer_norm_gradient"} <= compare(rms_norm, *inputs, tasks=tasks)
+
+
+@pytest.mark.parametrize("texture", ["background", "pictures", "NaN", "infinity"])
+def test_rms_norm_of_long_rows_of_real_data(texture):
+    compare(rms_norm, textured(texture, (5, 30_000)), normal(30_000))
 
 
 @pytest.mark.parametrize("norm", [batch_norm, layer_norm])

@@ -12,4 +12,5 @@ OPS: dict[str, Op] = {
     "conv_transpose2d": bundled(convolution.conv_transpose2d),
     "layer_norm": layer_norm.layer_norm,
     "max_pool2d": pooling.max_pool2d,
+    "rms_norm": layer_norm.rms_norm,
 }

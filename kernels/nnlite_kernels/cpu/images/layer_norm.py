@@ -1,7 +1,8 @@
-"""Layer norm, a row at a time: all passes over a row but the first find it in the cache.
+"""Layer norm and RMS norm, a row at a time: all passes but the first find it in the cache.
 
 A row keeps three numbers for the backward pass: a float32 near its mean, the mean's offset from
-that, and 1 / σ. The weight's and the bias's gradients are summed as the rows go by.
+that, and 1 / σ. The weight's and the bias's gradients are summed as the rows go by. RMS norm is the
+same with the mean taken as 0.
 """
 
 import math
@@ -73,6 +74,7 @@ def _layer_norm(
     weight: Floats,
     bias: Floats,
     eps: float,
+    centres: bool,
     y: Floats,
     notes: Floats,
 ) -> None:
@@ -80,8 +82,9 @@ def _layer_norm(
     start, stop = span(task, n_tasks, x.rows, 1)
     for i in range(start, stop):
         row, note = x.data + i * size, notes + 3 * i
-        note[0] = _means(row, size, 0.0, none, none)[0]
+        note[0] = _means(row, size, 0.0, none, none)[0] if centres else 0
         offset, square = _means(row, size, note[0], none, none)
+        offset = offset if centres else 0
         if offset * offset > 0.8 * square:  # the first mean was off by more than the row varies
             note[0] += offset
             offset, square = _means(row, size, note[0], none, none)
@@ -100,6 +103,7 @@ def _layer_norm_gradient(
     n_tasks: int,
     x: Matrix,
     weight: Floats,
+    centres: bool,
     notes: Floats,
     grad: Floats,
     out: Floats,
@@ -115,6 +119,7 @@ def _layer_norm_gradient(
         for i in range(start, stop):
             row, above, note = x.data + i * size, grad + i * size, notes + 3 * i
             mean, moment = _means(row, size, note[0], above, weight)
+            mean = mean if centres else 0
             slope = (moment - note[1] * mean) * note[2]
             for j in range(0, size, LANES):
                 normal, g = _normal(load(row, j, size - j), note), load(above, j, size - j)
@@ -126,6 +131,16 @@ def _layer_norm_gradient(
 
 
 def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float) -> Result | None:
+    return _norm(x, weight, bias, eps, True)
+
+
+def rms_norm(x: Array, weight: Array | None, *, eps: float) -> Result | None:
+    return _norm(x, weight, None, eps, False)
+
+
+def _norm(
+    x: Array, weight: Array | None, bias: Array | None, eps: float, centres: bool
+) -> Result | None:
     if x.dtype != FLOAT32 or x.size < (1 if settings.forced else settings.SMALL):
         return None
     shape, size, n_tasks = x.shape, x.shape[-1], count_tasks(x.size, GRAIN)
@@ -133,15 +148,17 @@ def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float
     scale = np.ones(size, FLOAT32) if weight is None else in_c_order(weight)
     y, notes = empty(shape), empty((len(rows), 3))
     _layer_norm.launch(
-        n_tasks, rows, scale, bias if bias is None else in_c_order(bias), eps, y, notes
+        n_tasks, rows, scale, bias if bias is None else in_c_order(bias), eps, centres, y, notes
     )
 
     def backward(needs: Sequence[bool], grad: Array) -> list[Array | None]:
         parts = min(round_up(ceil_div(len(rows), PART), n_tasks), len(rows))
         out, sums = empty(shape), empty((parts, 2 * round_up(size, LANES)))
-        _layer_norm_gradient.launch(n_tasks, rows, scale, notes, in_c_order(grad), out, sums, parts)
+        _layer_norm_gradient.launch(
+            n_tasks, rows, scale, centres, notes, in_c_order(grad), out, sums, parts
+        )
         totals = column_sums(sums).reshape(2, -1)[:, :size]
         found = out, totals[0].copy(), totals[1].copy()
-        return [each if need else None for each, need in zip(found, needs, strict=True)]
+        return [each if need else None for each, need in zip(found, needs, strict=False)]
 
     return y, backward
