@@ -19,6 +19,7 @@ from nnlite import (
 from nnlite.amp import (
     GradScaler as GradScaler,
     autocast as autocast,
+    get_autocast_dtype as get_autocast_dtype,
     is_autocast_enabled as is_autocast_enabled,
 )
 from nnlite.compiler import compile as compile

@@ -1,13 +1,22 @@
 """Mixed precision, as far as a program needs it when it is off, or is for a GPU that is absent."""
 
 import contextlib
+import sys
 import warnings
 from typing import Any
 
+from nnlite.core import dtypes
 from nnlite.core.gpu import gpu_problem
 from nnlite.core.numerics import Function
 
-__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd", "is_autocast_enabled"]
+__all__ = [
+    "GradScaler",
+    "autocast",
+    "custom_bwd",
+    "custom_fwd",
+    "get_autocast_dtype",
+    "is_autocast_enabled",
+]
 
 
 def _require_off(name: str, device: str, enabled: bool) -> None:
@@ -48,6 +57,11 @@ def custom_bwd(bwd: Function | None = None, *, device_type: str = "cuda") -> Any
     return custom_fwd(bwd)
 
 
+def get_autocast_dtype(device_type: str) -> Any:
+    """The dtype that PyTorch's `autocast` takes by default on that kind of device."""
+    return dtypes.bfloat16 if device_type == "cpu" else dtypes.float16
+
+
 class GradScaler:
     """A scaler that is off: the scale is 1, and every step is taken. One that is on raises."""
 
@@ -85,3 +99,8 @@ class GradScaler:
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         pass
+
+
+# PyTorch has a file for each of the two.
+autocast_mode = sys.modules[f"{__name__}.autocast_mode"] = sys.modules[__name__]
+grad_scaler = sys.modules[f"{__name__}.grad_scaler"] = sys.modules[__name__]

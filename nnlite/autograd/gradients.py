@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from nnlite.core import gradients
 from nnlite.core.tensor import Tensor
 from nnlite.ops.creation import zeros_like
+from nnlite.ops.joining import stack
 from nnlite.ops.operands import TensorLike, colocated, is_tensor
 
 Tensors: TypeAlias = Tensor | Iterable[Tensor]
@@ -35,12 +36,13 @@ def grad(
     create_graph: bool = False,
     only_inputs: bool = True,
     allow_unused: bool = False,
-    *,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradient of the outputs with respect to each input. No `.grad` changes.
 
     With `create_graph` the gradients are on the tape themselves, and can be differentiated again.
+    With `is_grads_batched`, the `grad_outputs` and the gradients have a first axis of cases.
     """
     if not only_inputs:
         raise ValueError(
@@ -50,6 +52,11 @@ def grad(
     for i, x in enumerate(wanted):
         if not x.requires_grad:
             raise RuntimeError(f"grad: input {i} does not have requires_grad=True")
+    if is_grads_batched:
+        options = True, create_graph, True, allow_unused, False, materialize_grads
+        batches: list[Any] = _seeds(roots, grad_outputs)
+        cases = [grad(roots, wanted, case, *options) for case in zip(*batches, strict=True)]
+        return tuple(None if g[0] is None else stack(g) for g in zip(*cases, strict=True))
     found = gradients.of(roots, _seeds(roots, grad_outputs), wanted, retain_graph, create_graph)
     for i, x in enumerate(wanted):
         if found[i] is None and materialize_grads:

@@ -18,13 +18,16 @@ from nnlite.core.value_checks import raise_bad_index
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
+#: Devices that a program may name, as one of its choices, but where no tensor can be.
+_ELSEWHERE = ("meta", "mps", "xpu")
+
 
 class Device:
     """`device("cpu")` or `device("cuda")`."""
 
-    def __init__(self, type: str | Device, index: int | None = None) -> None:
-        name, _, number = str(type).partition(":")
-        if name not in ("cpu", "cuda") or (number and not number.isdecimal()):
+    def __init__(self, type: str | int | Device, index: int | None = None) -> None:
+        name, _, number = (f"cuda:{type}" if isinstance(type, int) else str(type)).partition(":")
+        if name not in ("cpu", "cuda", *_ELSEWHERE) or (number and not number.isdecimal()):
             raise ValueError(f"device: got {type!r}, expected 'cpu', 'cuda' or 'cuda:N'")
         self.type = name
         self.index = None if name == "cpu" else int(number) if number else index
@@ -33,7 +36,8 @@ class Device:
         return self.type if self.index is None else f"{self.type}:{self.index}"
 
     def __repr__(self) -> str:
-        return f"device({str(self)!r})"
+        index = "" if self.index is None else f", index={self.index}"
+        return f"device(type={self.type!r}{index})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Device) and str(self) == str(other)
@@ -63,6 +67,8 @@ def array_module(device: DeviceLike | None) -> ModuleType:
         return np
     if device is not GPU and (device := Device(device)).type == "cpu":
         return np
+    if device.type in _ELSEWHERE:
+        raise RuntimeError(f"device '{device}' cannot be used: nnlite has only 'cpu' and 'cuda'")
     if device.index:
         raise RuntimeError(
             f"device: got '{device}', expected 'cuda' or 'cuda:0'. A process uses one GPU: choose "

@@ -19,7 +19,7 @@ class _Mode(threading.local):
         self.interceptor: Any = None
 
 
-mode = _Mode()
+mode = _this_thread = _Mode()
 
 
 def is_grad_enabled() -> bool:
@@ -88,8 +88,8 @@ class inference_mode(_Switch):
 class set_grad_enabled:
     """Switch recording on or off: from now on, or within a `with` block or a decorated function."""
 
-    def __init__(self, enabled: bool, /) -> None:
-        self._before, mode.recording = mode.recording, bool(enabled)
+    def __init__(self, mode: bool) -> None:
+        self._before, _this_thread.recording = is_grad_enabled(), bool(mode)
 
     def __enter__(self) -> None:
         pass

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from nnlite.core.device import Array, DeviceLike
+from nnlite.core.device import CPU, Array, DeviceLike
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -35,6 +35,8 @@ def _scramble(x: int) -> int:
 
 class Generator:
     """A stream of random draws. One generator serves every device."""
+
+    device = CPU
 
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.manual_seed(0)
@@ -75,7 +77,7 @@ default_generator.seed()
 
 def manual_seed(seed: int) -> Generator:
     """Make initial weights, shuffles, dropout masks and all other draws repeatable."""
-    return default_generator.manual_seed(seed)
+    return default_generator.manual_seed(int(seed))
 
 
 def next_key(generator: Generator | None = None) -> tuple[int, int]:

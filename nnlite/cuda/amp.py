@@ -1,5 +1,6 @@
 """`nnlite.amp` under its older names, where the device goes without saying."""
 
+import sys
 from typing import Any
 
 from nnlite import amp
@@ -20,3 +21,8 @@ class GradScaler(amp.GradScaler):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("cuda", *args, **kwargs)
+
+
+# PyTorch has a file for each of the two.
+autocast_mode = sys.modules[f"{__name__}.autocast_mode"] = sys.modules[__name__]
+grad_scaler = sys.modules[f"{__name__}.grad_scaler"] = sys.modules[__name__]

@@ -36,3 +36,5 @@ from nnlite.ops.warping import *
 
 if not _typing.TYPE_CHECKING:
     __all__ = [name for name in dir() if name[0] != "_"]
+
+from nnlite.core.tensor import Tensor as Tensor  # Programs import it from here.

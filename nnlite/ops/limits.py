@@ -18,7 +18,7 @@ class finfo:
         info = np.finfo(dtype)
         self.min, self.max, self.eps = float(info.min), float(info.max), float(info.eps)
         self.tiny = self.smallest_normal = float(info.tiny)
-        self.bits = info.bits
+        self.bits, self.resolution = info.bits, 10.0**-info.precision
 
 
 class iinfo:

@@ -51,6 +51,9 @@ def matched(
     check_reduction(op, reduction)
     x, y = promoted(op, input, target, to_float=True)
     if x.array.shape != y.array.shape:
+        shorter, longer = sorted([x.shape, y.shape], key=len)
+        if longer == (1,) * (len(longer) - len(shorter)) + shorter:  # No element is used twice.
+            return x.reshape(longer), y.reshape(longer)
         raise ValueError(
             f"{op}: got a prediction of shape {x.shape} and a target of shape {y.shape}, "
             "expected the same shape"

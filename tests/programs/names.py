@@ -74,6 +74,8 @@ drawn = torch.rand(3)
 torch.set_rng_state(torch.load(io.BytesIO(file.getvalue())).cpu())
 torch.testing.assert_close(torch.rand(3), drawn)
 
+assert x.dtype.is_floating_point and not torch.long.is_floating_point
+assert torch.clamp_(torch.selu(x), 0, 1).max() == 1
 assert f"{x.shape} {x[:1].double()}" == "torch.Size([6]) tensor([0.], dtype=torch.float64)"
 assert Reduce("a b -> a", "max")(rearrange(x, "(a b) -> a b", a=2)).tolist() == [2, 5]
 x.stft()

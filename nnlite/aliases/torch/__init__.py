@@ -1,5 +1,6 @@
 """nnlite, under PyTorch's name."""
 
+import gc as _gc
 import sys as _sys
 from typing import Any as _Any
 
@@ -14,6 +15,23 @@ __version__ = _aliases.Version("2.13.0+nnlite")
 _OURS_ALONE = ("aliases", "cli", "core", "data", "explain", "settings", "train", "vision")
 _aliases.stand_for(__name__, _nnlite, leave_out=(*_OURS_ALONE, "distributed", "ops"))
 _printing.options.namespace = "torch."
+
+# PyTorch has these of `nn.functional` at its top level too, with the same arguments.
+_FUNCTIONAL = """avg_pool1d celu cosine_similarity dropout group_norm layer_norm max_pool1d
+max_pool2d pairwise_distance prelu selu threshold"""
+for _name in _FUNCTIONAL.split():
+    globals().setdefault(_name, getattr(_nnlite.nn.functional, _name))
+# And each method that edits in place.
+for _name in dir(_nnlite.Tensor):
+    if _name.endswith("_") and hasattr(_nnlite, _name[:-1]) and _name[0] != "_":
+        globals().setdefault(_name, getattr(_nnlite.Tensor, _name))
+
+# Dtypes are NumPy's, whose class takes neither a subclass nor a new attribute in the ordinary way.
+_gc.get_referents(vars(_nnlite.dtype))[0].update(
+    is_floating_point=property(lambda dtype: dtype.kind == "f"),
+    is_signed=property(lambda dtype: dtype.kind in "if"),
+    is_complex=property(lambda dtype: dtype.kind == "c"),
+)
 
 
 def _assert(condition: object, message: str) -> None:

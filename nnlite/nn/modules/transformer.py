@@ -10,6 +10,7 @@ from nnlite.core.dtypes import DType
 from nnlite.core.tensor import Tensor
 from nnlite.nn import functional as F, init
 from nnlite.nn.module import Module
+from nnlite.nn.modules.activation import GELU, ReLU
 from nnlite.nn.modules.attention import MultiheadAttention
 from nnlite.nn.modules.container import ModuleList
 from nnlite.nn.modules.dropout import Dropout
@@ -17,7 +18,7 @@ from nnlite.nn.modules.linear import Linear
 from nnlite.nn.modules.normalization import LayerNorm
 from nnlite.ops.creation import full
 from nnlite.ops.exporting import export
-from nnlite.ops.operands import TensorLike
+from nnlite.ops.operands import TensorLike, read
 
 Mask: TypeAlias = "TensorLike | None"
 Activation: TypeAlias = Callable[[Tensor], Tensor]
@@ -162,9 +163,22 @@ class TransformerDecoderLayer(_Layer):
         return self.dropout3(self._feed_forward(x))
 
 
+def _can_skip_padding(layer: Module) -> bool:
+    """Whether PyTorch has its fused form of this layer."""
+    if not isinstance(layer, TransformerEncoderLayer) or layer.norm_first:
+        return False
+    attention: Any = layer.self_attn
+    is_usual = layer.activation in (F.relu, F.gelu) or isinstance(layer.activation, ReLU | GELU)
+    has_bias = attention.in_proj_bias is not None
+    return bool(is_usual and has_bias and attention.batch_first and attention.num_heads % 2 == 0)
+
+
 @export
 class TransformerEncoder(Module):
-    """`num_layers` copies of a layer in a row, then `norm`. The last two arguments are hints."""
+    """`num_layers` copies of a layer in a row, then `norm`.
+
+    Where PyTorch skips the padded steps, and so gives zeros for them, this gives zeros too.
+    """
 
     def __init__(
         self,
@@ -176,6 +190,7 @@ class TransformerEncoder(Module):
     ) -> None:
         super().__init__()
         self.layers = _get_clones(encoder_layer, num_layers)
+        self.use_nested_tensor = enable_nested_tensor and _can_skip_padding(encoder_layer)
         self.num_layers, self.norm = num_layers, norm
 
     def forward(
@@ -192,6 +207,17 @@ class TransformerEncoder(Module):
                 src_key_padding_mask=src_key_padding_mask,
                 is_causal=bool(is_causal),
             )
+        x: Any = src
+        is_inference = not (self.training or x.requires_grad) and x.ndim == 3
+        if (
+            self.use_nested_tensor
+            and is_inference
+            and mask is None
+            and src_key_padding_mask is not None
+        ):
+            padded = read("TransformerEncoder", src_key_padding_mask) != 0
+            if (padded[:, 1:] >= padded[:, :-1]).all():
+                src = x.masked_fill(padded[..., None], 0)
         return src if self.norm is None else self.norm(src)
 
 
