@@ -56,6 +56,10 @@ def entry(name: str, value: Any, indent: str = "") -> str:
     return f"{indent}- `{name}{arguments}` {first_paragraph(value)}".rstrip()
 
 
+def is_function(name: str, member: Any) -> bool:
+    return inspect.unwrap(vars(nnlite).get(name)) is inspect.unwrap(member)
+
+
 def members(kind: type) -> Iterator[str]:
     """A class's own documented methods. Those that are public functions too are listed there."""
     for name, member in vars(kind).items():
@@ -64,7 +68,7 @@ def members(kind: type) -> Iterator[str]:
             or inspect.isfunction(member)
             or isinstance(member, classmethod)
         )
-        if is_ours and name[0] != "_" and member.__doc__ and vars(nnlite).get(name) is not member:
+        if is_ours and name[0] != "_" and member.__doc__ and not is_function(name, member):
             yield entry(f".{name}", getattr(kind, name), indent="  ")
 
 

@@ -4,9 +4,9 @@
 
 import importlib as _importlib
 import typing as _typing
-from math import inf as inf, nan as nan, pi as pi
+from math import e as e, inf as inf, nan as nan, pi as pi
 
-from numpy import dtype as dtype
+from numpy import dtype as dtype, newaxis as newaxis
 
 from nnlite import (
     autograd as autograd,
@@ -14,6 +14,7 @@ from nnlite import (
     linalg as linalg,
     nn as nn,
     optim as optim,
+    sparse as sparse,
     special as special,
 )
 from nnlite.amp import (
@@ -43,11 +44,14 @@ from nnlite.core.threads import (
     get_num_threads as get_num_threads,
     set_num_threads as set_num_threads,
 )
+from nnlite.ops import out as _out
 from nnlite.ops.activations import log_softmax as log_softmax, softmax as softmax
 from nnlite.ops.aliases import *
 from nnlite.ops.arithmetic import *
 from nnlite.ops.comparisons import *
 from nnlite.ops.contractions import *
+from nnlite.ops.conv2d import conv2d as conv2d
+from nnlite.ops.convolution import conv1d as conv1d
 from nnlite.ops.counting import *
 from nnlite.ops.creation import *
 from nnlite.ops.dense import relu as relu
@@ -58,16 +62,38 @@ from nnlite.ops.indexing import *
 from nnlite.ops.joining import *
 from nnlite.ops.layouts import *
 from nnlite.ops.limits import *
-from nnlite.ops.matrices import *
+from nnlite.ops.matrices import (
+    cholesky as cholesky,
+    cholesky_inverse as cholesky_inverse,
+    cholesky_solve as cholesky_solve,
+    det as det,
+    logdet as logdet,
+    matrix_exp as matrix_exp,
+    matrix_power as matrix_power,
+    slogdet as slogdet,
+)
 from nnlite.ops.old_matrices import *
 from nnlite.ops.operands import Size as Size, is_tensor as is_tensor
+from nnlite.ops.placing import *
 from nnlite.ops.products import *
+from nnlite.ops.quantiles import *
 from nnlite.ops.ranking import *
 from nnlite.ops.reductions import *
 from nnlite.ops.sampling import *
 from nnlite.ops.scans import *
+from nnlite.ops.scatter_reductions import *
+from nnlite.ops.searching import *
 from nnlite.ops.shapes import *
+from nnlite.ops.similarity import (
+    cosine_similarity as cosine_similarity,
+    pairwise_distance as pairwise_distance,
+    pdist as pdist,
+)
+from nnlite.ops.sparse import *
 from nnlite.ops.special import *
+from nnlite.ops.statistics import *
+from nnlite.ops.strides import *
+from nnlite.ops.tensor_types import *
 from nnlite.ops.trigonometry import *
 from nnlite.random import initial_seed as initial_seed, seed as seed
 from nnlite.serialization import load as load, save as save
@@ -77,7 +103,7 @@ __version__ = "0.1.0"
 
 device, bool = _device.Device, _dtypes.bool_
 # PyTorch's other spellings.
-float, double, half, int, long = float32, float64, float16, int32, int64
+float, double, half, short, int, long = float32, float64, float16, int16, int32, int64
 
 _einops_backend.register()
 
@@ -131,6 +157,8 @@ else:
         "xpu",
     )
     __all__ = sorted({*_LAZY, *(n for n in dir() if n[0] != "_")} - {*_UNLISTED})
+    for _namespace in (vars(), vars(linalg), vars(special)):
+        _out.accept_out(_namespace)
 
     def __getattr__(name):
         if name in _LAZY or name in _UNLISTED:

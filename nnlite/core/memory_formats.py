@@ -11,8 +11,11 @@ __all__ = [
     "channels_last",
     "channels_last_3d",
     "contiguous_format",
+    "layout",
     "memory_format",
     "preserve_format",
+    "sparse_coo",
+    "strided",
 ]
 
 
@@ -32,3 +35,12 @@ class memory_format(enum.Enum):
 
 
 preserve_format, contiguous_format, channels_last, channels_last_3d = memory_format
+
+
+class layout(enum.Enum):
+    """Whether a tensor stores all its elements, or lists those that are not 0."""
+
+    strided, sparse_coo = range(2)
+
+
+strided, sparse_coo = layout

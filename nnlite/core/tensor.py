@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import copy
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any, Self
 
@@ -23,10 +23,11 @@ from nnlite.core.memory_formats import (
     contiguous_format,
     memory_format as MemoryFormat,
     preserve_format,
+    strided,
 )
 from nnlite.core.primitives import ALIAS
 from nnlite.core.tensor_base import TensorBase
-from nnlite.ops import arithmetic, creation, operands
+from nnlite.ops import arithmetic, creation, operands, special, tensor_types
 from nnlite.ops.methods import Methods
 from nnlite.ops.operands import Operand, Size, TensorLike
 
@@ -38,9 +39,12 @@ class Tensor(TensorBase, Methods):
     """
 
     __apply__ = staticmethod(apply)
+    layout, is_sparse = strided, False
 
-    def __init__(self, *data: Any, requires_grad: builtins.bool = False) -> None:
-        source = apply(ALIAS, creation.typed(data, dtypes.get_default_dtype()))
+    def __init__(
+        self, *data: Any, device: DeviceLike | None = None, requires_grad: builtins.bool = False
+    ) -> None:
+        source = apply(ALIAS, creation.typed(data, dtypes.get_default_dtype(), device))
         vars(self).update(vars(source))
         if requires_grad:
             self.requires_grad = True
@@ -86,6 +90,8 @@ class Tensor(TensorBase, Methods):
     def dim(self) -> builtins.int:
         return self.array.ndim
 
+    ndimension = dim
+
     def numel(self) -> builtins.int:
         return self.array.size
 
@@ -93,6 +99,20 @@ class Tensor(TensorBase, Methods):
 
     def element_size(self) -> builtins.int:
         return self.array.itemsize
+
+    itemsize = property(element_size)
+
+    @property
+    def nbytes(self) -> builtins.int:
+        return self.array.nbytes
+
+    @property
+    def is_cpu(self) -> builtins.bool:
+        return not self.is_cuda
+
+    def get_device(self) -> builtins.int:
+        """The number of the GPU, or -1."""
+        return -1 if self.device.index is None else self.device.index
 
     def is_floating_point(self) -> builtins.bool:
         return self.array.dtype.kind == "f"
@@ -207,7 +227,7 @@ class Tensor(TensorBase, Methods):
 
     def to(
         self,
-        *targets: DeviceLike | DType | Tensor | None,
+        *targets: DeviceLike | DType | Tensor | builtins.int | None,
         device: DeviceLike | None = None,
         dtype: DType | None = None,
         non_blocking: builtins.bool = False,
@@ -215,8 +235,14 @@ class Tensor(TensorBase, Methods):
         memory_format: MemoryFormat = preserve_format,
     ) -> Tensor:
         """This tensor with another device or dtype, or with those of another tensor."""
+        flags = []
         for target in targets:
-            if isinstance(target, Tensor):
+            if isinstance(target, builtins.bool):  # `non_blocking`, and then `copy`.
+                flags.append(target)
+                copy = flags[1:] == [True]
+            elif isinstance(target, builtins.int):
+                device = Device("cuda", target)
+            elif isinstance(target, Tensor):
                 device, dtype = target.device, target.dtype
             elif isinstance(target, str | Device):
                 device = target
@@ -237,24 +263,53 @@ class Tensor(TensorBase, Methods):
     ) -> Tensor:
         return self.to(Device("cuda", device) if isinstance(device, builtins.int) else device)
 
-    def float(self) -> Tensor:
-        return operands.cast(self, dtypes.float32)
+    def _as(self, dtype: DType, memory_format: MemoryFormat) -> Tensor:
+        result = operands.cast(self, dtype)
+        return result if memory_format is preserve_format else result.contiguous(memory_format)
 
-    def double(self) -> Tensor:
-        return operands.cast(self, dtypes.float64)
+    def float(self, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
+        return self._as(dtypes.float32, memory_format)
 
-    def int(self) -> Tensor:
-        return operands.cast(self, dtypes.int32)
+    def double(self, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
+        return self._as(dtypes.float64, memory_format)
 
-    def long(self) -> Tensor:
-        return operands.cast(self, dtypes.int64)
+    def half(self, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
+        return self._as(dtypes.float16, memory_format)
 
-    def bool(self) -> Tensor:
-        return operands.cast(self, dtypes.bool_)
+    def long(self, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
+        return self._as(dtypes.int64, memory_format)
 
-    def type(self, dtype: DType | Callable[[], Tensor]) -> Tensor:
-        """This tensor as `float32`, or as `FloatTensor`, and so on."""
-        return self.to(dtype=dtype().dtype if callable(dtype) else dtype)
+    def int(self, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
+        return self._as(dtypes.int32, memory_format)
+
+    def short(self, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
+        return self._as(dtypes.int16, memory_format)
+
+    def char(self, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
+        return self._as(dtypes.int8, memory_format)
+
+    def byte(self, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
+        return self._as(dtypes.uint8, memory_format)
+
+    def bool(self, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
+        return self._as(dtypes.bool_, memory_format)
+
+    def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
+        """This tensor as `float32`, `FloatTensor` or "torch.FloatTensor". Alone, that name."""
+        if dtype is None:
+            return tensor_types.name_of(self.dtype, self.device)
+        if isinstance(dtype, str) and "Tensor" in dtype:
+            dtype = tensor_types.named("type", dtype)
+        if isinstance(dtype, tensor_types.TensorType) or dtype is Tensor:
+            return self.to(dtype())
+        return self.to(dtype=dtype)
+
+    def pin_memory(self) -> Self:
+        """A hint, with no effect."""
+        return self
+
+    def to_dense(self) -> Self:
+        return self
 
     def type_as(self, other: Tensor) -> Tensor:
         return self.to(operands.read("type_as", other))
@@ -268,8 +323,10 @@ class Tensor(TensorBase, Methods):
     def tolist(self) -> Any:
         return to_host(self.array).tolist()
 
-    def numpy(self) -> Array:
-        """A NumPy array that shares this tensor's memory."""
+    def numpy(self, *, force: builtins.bool = False) -> Array:
+        """A NumPy array that shares this tensor's memory. `force` copies one from the GPU."""
+        if force:
+            return self.cpu().numpy()
         if self.is_cuda:
             raise TypeError(f"numpy: got a tensor on {self.device}. Call .cpu() first")
         return self._exported().view()
@@ -384,6 +441,9 @@ class Tensor(TensorBase, Methods):
         """A view with the last two axes swapped."""
         return self.transpose(-2, -1)
 
+    H, mH = T, property(Methods.adjoint)  # Every number is real.
+    real = property(__pos__)
+
     def view_as(self, other: TensorLike) -> Tensor:
         return self.reshape(other.shape)
 
@@ -391,6 +451,9 @@ class Tensor(TensorBase, Methods):
 
     def expand_as(self, other: TensorLike) -> Tensor:
         return self.expand(other.shape)
+
+    def polygamma(self, n: builtins.int) -> Tensor:
+        return special.polygamma(n, self)
 
     def where(self, condition: TensorLike, other: Operand) -> Tensor:
         return arithmetic.where(condition, self, other)

@@ -3,12 +3,22 @@
 import contextlib
 
 from nnlite.core import random
-from nnlite.core.device import Device, DeviceLike, array_module
+from nnlite.core.device import GPU, Device, DeviceLike, array_module
 from nnlite.core.gpu import gpu_problem
 from nnlite.core.value_checks import raise_bad_index
 from nnlite.cuda import amp
+from nnlite.ops.tensor_types import types_on
 
 __all__ = [
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
+    "ShortTensor",
     "amp",
     "current_device",
     "describe",
@@ -36,6 +46,18 @@ __all__ = [
     "set_rng_state_all",
     "synchronize",
 ]
+
+(
+    FloatTensor,
+    DoubleTensor,
+    HalfTensor,
+    LongTensor,
+    IntTensor,
+    ShortTensor,
+    CharTensor,
+    ByteTensor,
+    BoolTensor,
+) = types_on(GPU, __name__)
 
 
 def is_available() -> bool:

@@ -37,6 +37,7 @@ not_equal = comparisons.ne
 row_stack = joining.vstack
 sgn = elementwise.sign
 split_with_sizes = joining.split
+spmm = products.mm
 subtract = arithmetic.sub
 swapaxes = swapdims = shapes.transpose
 trapz = scans.trapezoid

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -9,13 +10,24 @@ import numpy as np
 
 from nnlite.core import dtypes
 from nnlite.core.apply import apply
-from nnlite.core.device import Array, DeviceLike, array_module, is_array, move, to_host
+from nnlite.core.device import (
+    CPU,
+    Array,
+    Device,
+    DeviceLike,
+    array_module,
+    device_of,
+    is_array,
+    move,
+    to_host,
+)
 from nnlite.core.dtypes import DType
+from nnlite.core.memory_formats import layout as Layout, strided
 from nnlite.core.numerics import filled, quiet
 from nnlite.core.op import Op
 from nnlite.core.tensor_base import wrap
 from nnlite.ops.exporting import export
-from nnlite.ops.operands import Dims, Shape, Size, TensorLike, cast, is_tensor, read, sizes
+from nnlite.ops.operands import Dims, Shape, Size, TensorLike, is_tensor, read, sizes
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -31,18 +43,39 @@ class Options(TypedDict, total=False):
     requires_grad: bool
     pin_memory: bool
     memory_format: object
+    layout: Layout | None
+
+
+_default_device: Device | None = None
+
+
+@export
+def set_default_device(device: DeviceLike | None) -> None:
+    """Choose where new tensors are made, for the whole process."""
+    global _default_device
+    _default_device = None if array_module(device) is np else Device(device or CPU)
+
+
+@export
+def get_default_device() -> Device:
+    """Where new tensors are made."""
+    return _default_device or CPU
 
 
 @quiet
 def finish(op: str, array: Array, default: DType, options: Options) -> Tensor:
     """A leaf over a new array, converted and moved as the options ask."""
     array = array.astype(dtype_from(op, options, default), copy=False)
-    return _leaf(op, wrap(move(array, options.get("device"))), options)
+    return _leaf(op, wrap(move(array, options.get("device") or _default_device)), options)
 
 
 def _leaf(op: str, x: Tensor, options: Options) -> Tensor:
-    if options and (unknown := options.keys() - Options.__optional_keys__):
+    if not options:
+        return x
+    if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"{op}: got the unexpected argument {min(unknown)!r}")
+    if (layout := options.get("layout")) not in (None, strided):
+        raise ValueError(f"{op}: got {layout}, expected strided. See sparse_coo_tensor")
     return x.requires_grad_() if options.get("requires_grad") else x
 
 
@@ -119,7 +152,7 @@ def _float_dtypes(data: Any) -> set[DType]:
 def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """Like `tensor`, but an array or a tensor is shared, unless it has to be converted."""
     if is_tensor(data) or is_array(data):
-        return read("as_tensor", data).to(dtype=dtype, device=device)
+        return read("as_tensor", data).to(dtype=dtype, device=device or _default_device)
     return _copied("as_tensor", data, {"dtype": dtype, "device": device})
 
 
@@ -148,26 +181,15 @@ def from_dlpack(source: Any, /) -> Tensor:
     return read("from_dlpack", xp.from_dlpack(source))
 
 
-@export
-def FloatTensor(*data: Any) -> Tensor:
-    """A float32 tensor from data, or of the given sizes."""
-    return typed(data, dtypes.float32)
-
-
-@export
-def LongTensor(*data: Any) -> Tensor:
-    """An int64 tensor from data, or of the given sizes."""
-    return typed(data, dtypes.int64)
-
-
-def typed(data: tuple[Any, ...], dtype: DType) -> Tensor:
+def typed(data: tuple[Any, ...], dtype: DType, device: DeviceLike | None = None) -> Tensor:
+    """What `Tensor(...)` and its kin make: a tensor from data, or one of the given sizes."""
     if len(data) == 1 and isinstance(data[0], Size):
-        return zeros(data[0], dtype=dtype)
-    if all(isinstance(size, int | np.integer) for size in data):
-        return zeros(data or 0, dtype=dtype)
-    if len(data) > 1:
-        raise TypeError(f"Tensor: got {len(data)} arguments, expected sizes or one list or array")
-    return cast(data[0], dtype) if is_tensor(data[0]) else tensor(data[0], dtype=dtype)
+        return zeros(data[0], dtype=dtype, device=device)
+    if len(data) > 1 or all(isinstance(size, int | np.integer) for size in data):
+        return zeros(shape_from("Tensor", data or [0]), dtype=dtype, device=device)
+    if is_tensor(data[0]):
+        return data[0].to(device, dtype)
+    return tensor(data[0], dtype=dtype, device=device)
 
 
 class _Source(Op):
@@ -181,7 +203,7 @@ FULL = _Source("full", lambda value, *, shape, dtype, device: filled(shape, valu
 
 
 def _filled(op: str, shape: Shape, value: Any, default: DType, options: Options) -> Tensor:
-    dtype, device = dtype_from(op, options, default), options.get("device")
+    dtype, device = dtype_from(op, options, default), options.get("device") or _default_device
     return _leaf(op, apply(FULL, value, shape=shape, dtype=dtype, device=device), options)
 
 
@@ -189,8 +211,8 @@ def _filled_like(
     op: str, input: TensorLike, size: Sequence[Dims] | None, value: Any, options: Options
 ) -> Tensor:
     array = read(op, input).array
-    if not (isinstance(array, np.ndarray) or options.get("device")):
-        options = {**options, "device": "cuda"}
+    if (_default_device or not isinstance(array, np.ndarray)) and not options.get("device"):
+        options = {**options, "device": device_of(array)}
     shape = array.shape if size is None else shape_from(op, size)
     return _filled(op, shape, value.item() if is_tensor(value) else value, array.dtype, options)
 
@@ -292,17 +314,68 @@ def arange(
         raise ValueError(
             f"arange: got step {step}, expected one that leads from {limits[0]} to {limits[1]}"
         )
-    default = dtypes.promote([dtypes.int64], map(dtypes.of_number, limits))
-    return finish("arange", array_module(options.get("device")).arange(*limits), default, options)
+    dtype = dtype_from(
+        "arange", options, dtypes.promote([dtypes.int64], map(dtypes.of_number, limits))
+    )
+    xp = array_module(options.get("device") or _default_device)
+    if dtype.kind == "f" or {*map(type, limits)} == {int}:
+        return finish("arange", xp.arange(*limits), dtype, options)
+    # PyTorch drops the fractions first, but for int64 alone does it count the steps after that.
+    whole = [int(n) for n in limits]
+    if whole[2] == 0:
+        raise ValueError(f"arange: got step {step} for dtype {dtype}, expected a whole number")
+    first, last, stride = whole if dtype == dtypes.int64 else limits
+    counted = xp.arange(math.ceil((last - first) / stride))
+    return finish("arange", whole[0] + counted * whole[2], dtype, options)
+
+
+def _spaced(op: str, start: float, end: float, steps: int, whole: bool) -> Array:
+    """Each half is counted from its own end, so that both ends are exact."""
+    (count,) = shape_from(op, [steps])
+    first, last = (float(int(n) if whole else n) for n in (start, end))
+    places, step = np.arange(count), (last - first) / max(count - 1, 1)
+    return np.where(places < max(count // 2, 1), first + step * places, last - step * places[::-1])
 
 
 @export
 def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
-    (count,) = shape_from("linspace", [steps])
+    dtype = dtype_from("linspace", options, dtypes.get_default_dtype())
     return finish(
-        "linspace",
-        np.linspace(float(start), float(end), count),
-        dtypes.get_default_dtype(),
-        options,
+        "linspace", _spaced("linspace", start, end, steps, dtype.kind != "f"), dtype, options
+    )
+
+
+@export
+@quiet
+def logspace(
+    start: float, end: float, steps: int, base: float = 10.0, **options: Unpack[Options]
+) -> Tensor:
+    """`base` to each power of `linspace`."""
+    dtype = dtype_from("logspace", options, dtypes.get_default_dtype())
+    powers = _spaced("logspace", start, end, steps, dtype.kind != "f")
+    return finish("logspace", float(base) ** powers, dtype, options)
+
+
+@export
+def scalar_tensor(s: float, **options: Unpack[Options]) -> Tensor:
+    """A tensor with no axes, of the default float unless the options say otherwise."""
+    return _filled("scalar_tensor", (), s, dtypes.get_default_dtype(), options)
+
+
+@export
+def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    """The rows, and then the columns, of the cells that `tril` keeps."""
+    row, col = shape_from("tril_indices", [row, col])
+    return finish(
+        "tril_indices", np.stack(np.tril_indices(row, offset, col)), dtypes.int64, options
+    )
+
+
+@export
+def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    """The rows, and then the columns, of the cells that `triu` keeps."""
+    row, col = shape_from("triu_indices", [row, col])
+    return finish(
+        "triu_indices", np.stack(np.triu_indices(row, offset, col)), dtypes.int64, options
     )

@@ -68,7 +68,7 @@ def _added(values: Any, index: Index, shape: Shape) -> Any:
     return total.astype(values.dtype, copy=False)
 
 
-def _mesh(index: Any, dim: int) -> Index:
+def mesh(index: Any, dim: int) -> Index:
     """Index arrays that follow `index` along one axis, and count up along the others."""
     arange, last = module_of(index).arange, index.ndim - 1
     return tuple(
@@ -95,14 +95,14 @@ PUT: Op = Variadic(
 )
 GATHER: Op = Op(
     "gather",
-    lambda x, index, *, dim: x[_mesh(index, dim)],
+    lambda x, index, *, dim: x[mesh(index, dim)],
     lambda g, index, dim, input_shape: SCATTER(g, index, dim=dim, shape=input_shape),
     None,
     kind="copy",
 )
 SCATTER: Op = Op(
     "scatter",
-    lambda x, index, *, dim, shape: _added(x, _mesh(index, dim), shape),
+    lambda x, index, *, dim, shape: _added(x, mesh(index, dim), shape),
     lambda g, index, dim: GATHER(g, index, dim=dim),
     None,
     kind="copy",
@@ -259,9 +259,11 @@ def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
 def gather(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     """result[i, j] = x[i, index[i, j]] for dim 1, and likewise along any other axis."""
     x, index = read("gather", input), integers("gather", "index", index)
+    if index.array.size == 0 and index.ndim != x.ndim:
+        return x.flatten()[:0].reshape(index.shape).clone()
     if x.ndim == 0:
         return gather(x.reshape(1), dim, index.reshape(-1)).reshape(index.shape)
-    dim, index = _positions("gather", x, dim, index)
+    dim, index = positions_for("gather", x, dim, index)
     return apply(GATHER, x, held(x, index), dim=dim)
 
 
@@ -277,8 +279,8 @@ def scatter_add(input: TensorLike, dim: int, index: TensorLike, src: TensorLike)
     base, index = read("scatter_add", x), integers("scatter_add", "index", index)
     if base.ndim == 0:
         return scatter_add(base.reshape(1), dim, index.reshape(-1), src.reshape(-1)).reshape(())
-    dim, index = _positions("scatter_add", base, dim, index)
-    src = _sources("scatter_add", src, index)
+    dim, index = positions_for("scatter_add", base, dim, index)
+    src = sources_for("scatter_add", src, index)
     return base + apply(SCATTER, src, held(src, index), dim=dim, shape=base.array.shape)
 
 
@@ -307,7 +309,7 @@ def _last_writer(index: Any, *, dim: int, shape: Shape) -> Any:
     xp = module_of(index)
     writer = xp.full(shape, -1, np.int32 if index.size < 2**31 else np.int64)
     xp.maximum.at(
-        writer, _mesh(index, dim), xp.arange(index.size, dtype=writer.dtype).reshape(index.shape)
+        writer, mesh(index, dim), xp.arange(index.size, dtype=writer.dtype).reshape(index.shape)
     )
     return writer
 
@@ -323,8 +325,12 @@ def scatter(
     src: Operand | None = None,
     *,
     value: float | None = None,
+    reduce: str | None = None,
 ) -> Tensor:
-    """Like `scatter_add`, but it overwrites, and `src` may be one number. The last write wins."""
+    """Like `scatter_add`, but it overwrites, and `src` may be one number. The last write wins.
+
+    With `reduce` it does not overwrite, but does "add" or "multiply".
+    """
     x, index = read("scatter", input), integers("scatter", "index", index)
     source = value if src is None else src
     if isinstance(source, NUMBERS):
@@ -332,18 +338,22 @@ def scatter(
     _, source = same_dtype(
         "scatter", x, read("scatter", source) if source is None else source, kinds="fiub"
     )
-    values = _sources("scatter", read("scatter", source), index).flatten()
+    if reduce is not None:
+        if reduce not in ("add", "multiply"):
+            raise ValueError(f"scatter: got reduce={reduce!r}, expected 'add' or 'multiply'")
+        return x.scatter_reduce(dim, index, source, "sum" if reduce == "add" else "prod")
+    values = sources_for("scatter", read("scatter", source), index).flatten()
     if x.ndim == 0:
         return scatter(x.reshape(1), dim, index.reshape(-1), values).reshape(())
     # Finding each cell's last writer first keeps the gradient right when indices repeat.
-    dim, index = _positions("scatter", x, dim, index)
+    dim, index = positions_for("scatter", x, dim, index)
     writer = apply(LAST_WRITER, index, dim=dim, shape=x.array.shape)
     return (
         apply(TAKE, values, writer, dims=(0,)).where(writer >= 0, x) if index.numel() else x.clone()
     )
 
 
-def _positions(op: str, x: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor]:
+def positions_for(op: str, x: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor]:
     dim = axis(op, dim, x.ndim)
     x, index = colocated(op, x, index)
     shape, given = x.array.shape, index.array.shape
@@ -356,7 +366,7 @@ def _positions(op: str, x: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor
     return dim, index
 
 
-def _sources(op: str, src: Tensor, index: Tensor) -> Tensor:
+def sources_for(op: str, src: Tensor, index: Tensor) -> Tensor:
     if src.array.shape == index.array.shape:
         return src
     if src.ndim != index.ndim or any(map(operator.lt, src.shape, index.shape)):
@@ -392,10 +402,19 @@ def roll(
 
 @export
 def repeat_interleave(
-    input: TensorLike, repeats: int | TensorLike, dim: int | None = None
+    input: TensorLike,
+    repeats: int | TensorLike | None = None,
+    dim: int | None = None,
+    *,
+    output_size: int | None = None,
 ) -> Tensor:
-    """Each slice along `dim`, or each element, repeated so many times in a row."""
+    """Each slice along `dim`, or each element, repeated so many times in a row.
+
+    Counts alone repeat 0, 1, 2 and so on.
+    """
     x = read("repeat_interleave", input)
+    if repeats is None:
+        x, repeats = transfer(wrap(np.arange(x.numel())), x.device), x
     x = x.flatten() if dim is None or x.ndim == 0 else x
     dim = axis("repeat_interleave", dim or 0, x.ndim)
     counts = integers("repeat_interleave", "repeats", repeats).cpu().array

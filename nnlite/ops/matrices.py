@@ -10,7 +10,6 @@ import numpy as np
 from nnlite.core import dtypes
 from nnlite.core.apply import apply
 from nnlite.ops.creation import eye
-from nnlite.ops.exporting import export
 from nnlite.ops.factorizations import (
     CHOLESKY,
     DET,
@@ -81,7 +80,7 @@ def matrices(op: str, input: TensorLike, square: bool = False) -> Tensor:
     if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
         expected = "(..., n, n)" if square else "(..., m, n)"
         raise ValueError(f"{op}: got shape {x.shape}, expected {expected}")
-    return x
+    return x.contiguous() if x.is_cuda else x  # cuBLAS cannot step backward through a batch.
 
 
 def identity_like(x: Tensor) -> Tensor:
@@ -129,19 +128,16 @@ def solve_triangular(
     return x if left else x.mT
 
 
-@export
 def det(input: TensorLike) -> Tensor:
     """The determinant."""
     return apply(DET, matrices("det", input, square=True))
 
 
-@export
 def slogdet(input: TensorLike) -> SignedLog:
     """The sign of the determinant, and the logarithm of its size."""
     return SignedLog(*SLOGDET(matrices("slogdet", input, square=True)))
 
 
-@export
 def logdet(input: TensorLike) -> Tensor:
     """The logarithm of the determinant."""
     sign, size = SLOGDET(matrices("logdet", input, square=True))
@@ -149,7 +145,6 @@ def logdet(input: TensorLike) -> Tensor:
     return result
 
 
-@export
 def cholesky(input: TensorLike, upper: bool = False) -> Tensor:
     """The lower triangle L with L·Lᵀ = x, or its transpose. x must be positive definite."""
     x = matrices("cholesky", input, square=True)
@@ -169,7 +164,6 @@ def cholesky_ex(A: TensorLike, *, upper: bool = False, check_errors: bool = Fals
     return Cholesky(cholesky(x.where(good, identity_like(x)), upper).where(good, math.nan), info)
 
 
-@export
 def cholesky_solve(input: TensorLike, input2: TensorLike, upper: bool = False) -> Tensor:
     """The X of A·X = x, where `input2` is A's Cholesky factor."""
     factor, b = system("cholesky_solve", input2, input)
@@ -178,7 +172,6 @@ def cholesky_solve(input: TensorLike, input2: TensorLike, upper: bool = False) -
     return apply(SOLVE_TRIANGULAR, lower.mT, half, upper=True)
 
 
-@export
 def cholesky_inverse(input: TensorLike, upper: bool = False) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is x."""
     x = matrices("cholesky_inverse", input, square=True)
@@ -290,13 +283,11 @@ def lstsq(
     )
 
 
-@export
 def matrix_exp(input: TensorLike) -> Tensor:
     """I + x + x²/2! + x³/3! + ..."""
     return apply(MATRIX_EXP, matrices("matrix_exp", input, square=True))
 
 
-@export
 def matrix_power(input: TensorLike, n: int) -> Tensor:
     """The product of n copies of x, or of −n copies of its inverse."""
     x = read("matrix_power", input)

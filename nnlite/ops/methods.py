@@ -22,13 +22,21 @@ from nnlite.ops import (
     layouts,
     matrices,
     old_matrices,
+    placing,
     products,
+    quantiles,
     ranking,
     reductions,
     sampling,
     scans,
+    scatter_reductions,
+    searching,
     shapes,
+    sparse,
     special,
+    statistics,
+    strides,
+    tensor_types,
     trigonometry,
 )
 from nnlite.ops.operands import Operand
@@ -360,6 +368,59 @@ class Methods:
     swapdims = aliases.swapdims
     vdot = aliases.vdot
 
+    aminmax = statistics.aminmax
+    count_nonzero = statistics.count_nonzero
+    nansum = statistics.nansum
+    nanmean = statistics.nanmean
+    cov = statistics.cov
+    corrcoef = statistics.corrcoef
+    dist = statistics.dist
+    renorm = statistics.renorm
+
+    kthvalue = quantiles.kthvalue
+    mode = quantiles.mode
+    nanmedian = quantiles.nanmedian
+    msort = quantiles.msort
+    quantile = quantiles.quantile
+    nanquantile = quantiles.nanquantile
+
+    histc = searching.histc
+    histogram = searching.histogram
+    argwhere = searching.argwhere
+    unique_consecutive = searching.unique_consecutive
+
+    take = placing.take
+    take_along_dim = placing.take_along_dim
+    index_put_ = placing.index_put_
+    index_put = placing.index_put
+    put_ = placing.put_
+    put = placing.put
+    index_fill_ = placing.index_fill_
+    index_fill = placing.index_fill
+    index_copy_ = placing.index_copy_
+    index_copy = placing.index_copy
+    masked_scatter_ = placing.masked_scatter_
+    masked_scatter = placing.masked_scatter
+    fill_diagonal_ = placing.fill_diagonal_
+    select_scatter = placing.select_scatter
+    slice_scatter = placing.slice_scatter
+    diagonal_scatter = placing.diagonal_scatter
+
+    scatter_reduce = scatter_reductions.scatter_reduce
+    index_reduce = scatter_reductions.index_reduce
+
+    unfold = strides.unfold
+    as_strided = strides.as_strided
+    stride = strides.stride
+    data_ptr = strides.data_ptr
+    resize_ = strides.resize_
+    resize_as_ = strides.resize_as_
+
+    new = tensor_types.new
+    is_complex = tensor_types.is_complex
+    storage_offset = strides.offset_in_memory
+    to_sparse = sparse.to_sparse
+
     # Edits in place.
 
     copy_ = in_place.copy_
@@ -467,6 +528,9 @@ class Methods:
     addr_ = in_place.edit(contractions.addr)
     baddbmm_ = in_place.edit(contractions.baddbmm)
     addbmm_ = in_place.edit(contractions.addbmm)
+    renorm_ = in_place.edit(statistics.renorm)
+    scatter_reduce_ = in_place.edit(scatter_reductions.scatter_reduce)
+    index_reduce_ = in_place.edit(scatter_reductions.index_reduce)
     clip_ = clamp_
     t_ = in_place.reshaping(shapes.t)
     transpose_ = in_place.reshaping(shapes.transpose)

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nnlite.core.apply import apply
 from nnlite.core.primitives import MATMUL
 from nnlite.ops.exporting import export
 from nnlite.ops.operands import TensorLike, promoted, same_dtype
+from nnlite.ops.sparse import SparseTensor
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
 @export
-def matmul(input: TensorLike, other: TensorLike) -> Tensor:
+def matmul(input: TensorLike | SparseTensor, other: TensorLike | SparseTensor) -> Tensor:
     """x @ other. Axes before the last two broadcast, and a vector acts as a row or a column."""
+    if isinstance(input, SparseTensor) or isinstance(other, SparseTensor):
+        return _with_sparse(input, other)
     a, b = same_dtype("matmul", input, other, kinds="fiu")
     left, right = a.array.shape, b.array.shape
     if not (left and right) or left[-1] != right[max(len(right) - 2, 0)]:
@@ -40,8 +43,10 @@ def matmul(input: TensorLike, other: TensorLike) -> Tensor:
 
 
 @export
-def mm(input: TensorLike, mat2: TensorLike) -> Tensor:
+def mm(input: TensorLike | SparseTensor, mat2: TensorLike | SparseTensor) -> Tensor:
     """The product of two matrices."""
+    if isinstance(input, SparseTensor) or isinstance(mat2, SparseTensor):
+        return _with_sparse(input, mat2)
     return matmul(*_with_axes("mm", 2, input, mat2))
 
 
@@ -64,6 +69,10 @@ def outer(input: TensorLike, vec2: TensorLike) -> Tensor:
     if a.ndim != 1 or b.ndim != 1:
         raise ValueError(f"outer: got shapes {a.shape} and {b.shape}, expected two vectors")
     return a[:, None] * b
+
+
+def _with_sparse(a: Any, b: Any) -> Tensor:
+    return a.matmul(b) if isinstance(a, SparseTensor) else SparseTensor.__rmatmul__(b, a)
 
 
 def _with_axes(op: str, count: int, x: TensorLike, other: TensorLike) -> tuple[Tensor, Tensor]:

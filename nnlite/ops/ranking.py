@@ -83,7 +83,7 @@ def amin(
 
 
 def _extreme(op: str, x: Tensor, dim: Dims | None, keepdim: bool, names: NumpyNames) -> Tensor:
-    dims, keepdim = _nonempty(op, x, dim, keepdim, names)
+    dims, keepdim = nonempty(op, x, dim, keepdim, names)
     return apply(AMAX if op.endswith("max") else AMIN, x, dims=dims, keepdim=keepdim)
 
 
@@ -104,7 +104,7 @@ def argmin(
 
 
 def _position(op: str, x: Tensor, dim: int | None, keepdim: bool, names: NumpyNames) -> Tensor:
-    dims, keepdim = _nonempty(op, x, dim, keepdim, names)
+    dims, keepdim = nonempty(op, x, dim, keepdim, names)
     if len(dims) not in (1, x.ndim):
         raise ValueError(f"{op}: got dims {dims}, expected one or none")
     find = ARGMAX if op.endswith("max") else ARGMIN
@@ -140,7 +140,7 @@ def min(input: TensorLike, dim: Any = None, keepdim: bool = False, **names: Any)
 
 
 def _best(op: str, x: Tensor, dim: int | None, keepdim: bool, names: Any) -> Tensor | Ranked:
-    dims, keepdim = _nonempty(op, x, dim, keepdim, names)
+    dims, keepdim = nonempty(op, x, dim, keepdim, names)
     along = names.get("axis") if dim is None else dim
     if along is None:
         return _extreme(op, x, None, keepdim, {})
@@ -151,7 +151,7 @@ def _best(op: str, x: Tensor, dim: int | None, keepdim: bool, names: Any) -> Ten
     )
 
 
-def _nonempty(
+def nonempty(
     op: str, x: Tensor, dim: Dims | None, keepdim: bool, names: NumpyNames
 ) -> tuple[Shape, bool]:
     dims, keepdim = reduction(op, x, dim, keepdim, names)
@@ -209,7 +209,7 @@ def median(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> 
             return x.sum() * np.nan
         # Ties share the gradient equally, as they do in `amax`.
         return x[x == median(x.detach().flatten(), 0).values].amax()
-    dims, _ = _nonempty("median", x, dim, keepdim, {})
+    dims, _ = nonempty("median", x, dim, keepdim, {})
     if x.ndim == 0:
         return sort(x)
     indices = argsort(x, dim).narrow(dim, (x.shape[dim] - 1) // 2, 1)

@@ -5,6 +5,7 @@ the checks that mix dtypes are left to `make test-deep`.
 """
 
 import math
+import re
 
 import pytest
 
@@ -24,12 +25,25 @@ WAITING = {
     *("allclose", "equal", "__contains__"),
     *("nonzero", "masked_select", "bincount", "one_hot", "__getitem__"),
     *("ctc_loss", "embedding_bag", "gaussian_nll_loss"),
+    *("msort", "kthvalue", "mode", "nanmedian", "quantile", "nanquantile", "isin"),
+    *("histc", "histogram", "argwhere", "unique_consecutive", "masked_scatter"),
+    *("scatter_reduce", "index_reduce"),
     # LAPACK factorizes on the host.
     *("inverse", "det", "slogdet", "logdet", "matrix_exp", "matrix_power", "svd", "qr", "pinverse"),
     *("linalg.inv", "linalg.solve", "linalg.cholesky", "linalg.cholesky_ex", "linalg.qr"),
     *("linalg.eigh", "linalg.eigvalsh", "linalg.svd", "linalg.svdvals", "linalg.pinv"),
     *("linalg.lstsq", "linalg.matrix_rank", "linalg.cond", "linalg.matrix_norm", "linalg.norm"),
 }
+
+
+#: These call functions of CUDA's own math library, which g++ does not have.
+NOT_EMULATED = re.compile(r"erfinv_?|i0_?|special\.(erfcx|i0e|i1e?|(log_)?ndtri?)")
+
+
+@pytest.fixture(autouse=True)
+def runnable(op):
+    if not machine.has_gpu() and NOT_EMULATED.fullmatch(op.name):
+        pytest.skip("the emulator lacks this function")
 
 
 @pytest.fixture(autouse=True)

@@ -18,11 +18,16 @@ __array__ __dlpack__ __dlpack_device__ __getstate__
 __hash__ __len__ __bool__ __float__ __int__ __index__ __format__ __repr__
 share_memory_ is_shared
 grad_fn retains_grad __deepcopy__ detach_ Size is_tensor get_rng_state set_rng_state"""
+#: What test_old_spellings.py and test_sparse.py hold against PyTorch.
+NOT_OPS += """ DoubleTensor HalfTensor IntTensor ShortTensor CharTensor BoolTensor new
+set_default_tensor_type set_default_device get_default_device is_complex promote_types result_type
+stride storage_offset data_ptr resize_ resize_as_ fill_diagonal_ pin_memory nbytes itemsize is_cpu
+get_device ndimension real sparse_coo_tensor to_sparse to_dense"""
 
 
 def public_ops():
     for name in nnlite.__all__:
-        home = getattr(vars(nnlite).get(name), "__module__", "")
+        home = getattr(inspect.unwrap(vars(nnlite).get(name)), "__module__", "")
         if home.startswith("nnlite.ops") and name not in NOT_OPS.split():
             yield name
     yield from (f"nn.functional.{name}" for name in F.__all__)

@@ -47,7 +47,7 @@ ROWS = [
         lambda d: call(*[d.tensor() for _ in range(d.int(1, 2))]),
     ),
     Op("ravel", with_axes(0)),
-    Op("adjoint fliplr flipud", with_axes(2)),
+    Op("adjoint mH fliplr flipud", with_axes(2)),
     Op(
         "rot90",
         with_axes(2, lambda d: d.some(k=d.int(-2, 4), dims=(-1, 0))),

@@ -82,7 +82,7 @@ ROWS = [
         [
             refuses(ValueError, "at most once", ones(2, 2), (0, -2)),
             refuses(TypeError, "both", ones(2), 0, axis=0),
-            refuses(TypeError, "'out'", ones(2), out=None),
+            refuses(TypeError, "'where'", ones(2), where=None),
         ],
     ),
     Op(

@@ -43,6 +43,7 @@ ROWS = [
         lambda d: call(d.pick(2, 3), d.finite.floats(None, *POSITIVE)),
         [refuses(ValueError, "n=-1", -1, ones(1))],
     ),
+    Op("Tensor.polygamma", lambda d: call(d.finite.floats(None, *POSITIVE), 2)),
     Op(
         "mvlgamma",
         lambda d: call(d.finite.floats(None, 1.5, 4), d.int(1, 3)),
