@@ -10,6 +10,7 @@ place of tensors. It returns `(result, backward)`, or None to leave this call to
 - `result` is a new array with any strides, or a tuple of them for an op with several outputs.
 - `backward(needs, *grads)` takes one gradient per output, and returns one per input: None where
   `needs` is False, otherwise a new array that nothing else refers to. It may be called twice.
+  With None for `backward`, the op's own derivatives run, and each op in them may find a kernel.
 - Whether a kernel accepts, and how it computes, depends only on dtypes, shapes, strides, values,
   options and the machine, so that equal runs give equal bits.
 - A kernel may change rounding and nothing else. Each sum of products, forward or backward and of
@@ -19,6 +20,8 @@ place of tensors. It returns `(result, backward)`, or None to leave this call to
 - Under a filter that is one-dimensional or masked with zeros, and under attention's masks, an
   output's bits do not depend on the inputs that it cannot see.
 
+An elementwise op needs no entry. A back end's `Loop` makes its kernels from `expressions`.
+
 `UPDATES[name](params, grads, slots, steps, options)` does one optimizer step in place on lists of
 arrays, and returns False, with nothing changed, to leave it to the definition. `slots` maps the
 name of each piece of state to one array per parameter, `steps` counts each parameter's updates
@@ -26,6 +29,9 @@ from 1, and `options` is the parameter group.
 
 `CLIPS[name](grads, **limits)` clips a list of gradients in place, or likewise returns False. Both
 leave arrays that share memory to the definition, which edits them in turn.
+
+The CPU also has `DRAWS[name](stream, shape, *numbers)`, which gives in float32 what that method of
+a fresh NumPy generator would, or None with the stream untouched.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -36,7 +42,8 @@ import numpy as np
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Backward: TypeAlias = Callable[..., Sequence[Array | None]]
 Result: TypeAlias = tuple[Array | tuple[Array, ...], Backward]
-Op: TypeAlias = Callable[..., Result | None]
+Value: TypeAlias = tuple[Array, None]
+Op: TypeAlias = Callable[..., Result | Value | None]
 Clip: TypeAlias = Callable[..., bool]
 Update: TypeAlias = Callable[
     [list[Array], list[Array], dict[str, list[Array]], list[int], Mapping[str, Any]], bool

@@ -10,3 +10,6 @@ forced = False
 
 #: An array with fewer elements than this is left to NumPy. Parameters may have twice as many.
 SMALL = 2048
+
+#: An op that NumPy does in one quick pass is left to it below this many, where threads pay.
+LARGE = 16_384

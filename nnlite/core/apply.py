@@ -102,14 +102,12 @@ class Node:
         if self.result_count > 1:  # A result that nothing used has a gradient of zero.
             pairs = zip(grads, self.results, strict=True)
             grads = [wrap(np.zeros_like(y.array)) if g is None else g for g, y in pairs]
-
         # Arrays are enough, unless this pass is being recorded or watched.
         needs_tensors = mode.recording or mode.interceptor is not None
         if needs_tensors or (self.shortcut is None and self.op.kind == "fused"):
             found = self._on_tensors(needs, grads, self._known(self.saved))
         else:
             found = self._on_arrays(needs, [g.array for g in grads], self.saved)
-
         if not retain:  # Saved tensors are most of a network's memory.
             self.shortcut = None
             if self.saved:
@@ -129,6 +127,8 @@ class Node:
         for name, x in saved.items():
             if isinstance(x, TensorBase):
                 known[name] = x.array
+        if found := seam.stand_in_backward(self.op, needs, grads, known):
+            return found
         found = without_warnings().run(self.op.backward, needs, grads, known)
         # A derivative may hand back g itself, or a view of it. Such memory is shared.
         return [g if g is None else wrap(g, g is grads[0] or g.base is not None) for g in found]

@@ -3,20 +3,33 @@
 `nnlite_kernels` states the contract. NNLITE_KERNELS=0 in the environment turns them all off.
 """
 
+from __future__ import annotations
+
 import functools
 import importlib
+import math
 import threading
 from collections.abc import Mapping, Sequence
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnlite.core import tracing
 from nnlite.core.device import Array
 from nnlite.core.dtypes import DType, float16, float32
+from nnlite.core.grad_mode import mode
 from nnlite.core.numerics import without_warnings
 from nnlite.core.op import Formula, Op, Options
+from nnlite.core.primitives import ADD
+from nnlite.core.tensor_base import wrap
+from nnlite.core.variadic import Variadic
 from nnlite_kernels import interrupts, settings
+from nnlite_kernels.expressions import BASIC
+from nnlite_kernels.settings import LARGE, SMALL
+
+if TYPE_CHECKING:
+    from nnlite.core.tensor import Tensor
 
 
 class _Last(threading.local):
@@ -44,11 +57,85 @@ def stand_in(op: Op, arrays: Sequence[Any], needs: Sequence[Any], options: Optio
         return _in_float32(op, arrays, needs, options)
     if not settings.enabled:
         return None
-    kernel = _back_end(isinstance(first, np.ndarray)).OPS.get(op.name)
-    if kernel is None or (found := kernel(*arrays, **options)) is None:
+    if kernel := _back_end(isinstance(first, np.ndarray)).OPS.get(op.name):
+        found = kernel(*arrays, **options)
+    elif op.kind == "elementwise":
+        size = first.size
+        for x in arrays:
+            if x is not first and type(x) is np.ndarray and x.shape != first.shape:
+                size *= x.size  # The most that they can broadcast to.
+        if size < (least := LARGE if op.name in BASIC else SMALL) and not settings.forced:
+            return None
+        found = _generated(op, arrays, options, 0 if settings.forced else least)
+    else:
         return None
-    last.kernel = op.name
+    if found:
+        last.kernel = op.name
     return found
+
+
+def _generated(op: Op, operands: Sequence[Any], options: Options, least: int) -> Any:
+    """An elementwise op's value, by the loop that its formula gives."""
+    arrays, signature = tracing.split([*operands, *options.values()] if options else operands)
+    if not arrays or (arrays[0].size < least and np.broadcast(*arrays).size < least):
+        return None
+    try:
+        loop = tracing.value(_back_end(True), op, signature, tuple(options))
+    except TypeError:  # An option that cannot be hashed, such as a list.
+        return None
+    return loop and (loop(*arrays)[0], None)
+
+
+def stand_in_backward(op: Op, needs: Sequence[bool], grads: list[Any], known: Options) -> Any:
+    """The gradients of an op's inputs, as tensors, or None to leave them to its derivatives."""
+    size = grads[0].size
+    if op.kind == "elementwise":
+        if size < (LARGE if op.name in BASIC else SMALL) and not settings.forced:
+            return None
+    elif size < LARGE and math.prod(known["input_shape"] or ()) < LARGE and not settings.forced:
+        return None
+    g = grads[0]
+    if not settings.enabled or type(g) is not np.ndarray or g.dtype != float32:
+        return None
+    if op.kind == "elementwise" and (found := _generated_backward(op, tuple(needs), g, known)):
+        return found
+    if op.name == "reshape":  # On tensors, a copy would be kept equal to g for nothing.
+        return [wrap(_back_end(True).reshaped(g, known["input_shape"]))]
+    if type(op) not in (Op, Variadic):
+        return None
+    # Given tensors, the derivatives go through the seam one op at a time.
+    saved = {name for names in op.saves for name, _ in names} | set(range(len(known)))
+    known = {k: wrap(x) if k in saved and type(x) is np.ndarray else x for k, x in known.items()}
+    return op.backward(needs, list(map(wrap, grads)), known)
+
+
+def _generated_backward(op: Op, needs: tuple[bool, ...], g: Array, known: Options) -> Any:
+    """All of an elementwise op's gradients in one pass, laid out as the first array they read."""
+    try:
+        arrays, signature = tracing.split([*map(known.get, tracing.reads(op, needs)), g])
+        traced = tracing.gradients(_back_end(True), op, needs, signature)
+    except TypeError:
+        return None
+    if traced is None:
+        return None
+    loop, places = traced
+    results = loop(*arrays, follows_first=True) if loop.dtypes else []
+    return [i if i is None else wrap(g) if i < 0 else wrap(results[i], False) for i in places]
+
+
+def add_gradients(total: Tensor, term: Tensor) -> Tensor:
+    """Their sum. If nothing else can see one of them, and nothing watches, it takes the sum."""
+    if total._memory.shared:
+        total, term = term, total
+    a, b = total.array, term.array
+    if total._memory.shared or mode.recording or mode.interceptor or type(a) is not np.ndarray:
+        summed: Tensor = ADD(total, term)
+        return summed
+    if settings.enabled and a.dtype == float32 and (a.size >= LARGE or settings.forced):
+        _back_end(True).add_into(a, b)
+    else:
+        without_warnings().run(np.add, a, b, a)
+    return total
 
 
 def free_name(definition: Formula) -> str:
@@ -79,6 +166,12 @@ def _converted(x: Any, source: DType, target: DType) -> Any:
     if not hasattr(x, "dtype") or x.dtype != source:
         return x
     return without_warnings().run(x.astype, target)
+
+
+def run_draw(name: str, dtype: DType, *arguments: Any) -> Array | None:
+    """Let a kernel draw a stream's numbers on the host. None leaves them to NumPy."""
+    takes = settings.enabled and dtype == float32
+    return _back_end(True).DRAWS[name](*arguments) if takes else None
 
 
 def run_update(

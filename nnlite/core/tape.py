@@ -15,7 +15,8 @@ from nnlite.core.apply import Node, apply
 from nnlite.core.grad_mode import set_grad_enabled
 from nnlite.core.interception import effect
 from nnlite.core.numerics import module_of
-from nnlite.core.primitives import ADD, CAST, CONTIGUOUS, RESHAPE, SUM, Shape
+from nnlite.core.primitives import CAST, CONTIGUOUS, RESHAPE, SUM, Shape
+from nnlite.core.seam import add_gradients
 from nnlite.core.tensor_base import Edge, wrap
 
 if TYPE_CHECKING:
@@ -91,7 +92,7 @@ def walk(
             heappush(youngest_first, (-source.born, source))
         else:
             received = totals[source] = [None]
-        received[index] = grad if received[index] is None else apply(ADD, received[index], grad)
+        received[index] = grad if received[index] is None else add_gradients(received[index], grad)
 
     # Recording the backward pass itself is what makes second derivatives possible.
     with set_grad_enabled(create_graph):
@@ -126,8 +127,7 @@ def unbroadcast(grad: Tensor, shape: Shape) -> Tensor:
     stretched = grad.array.shape
     padded = (1,) * (len(stretched) - len(shape)) + shape
     dims = tuple([dim for dim, size in enumerate(stretched) if size != padded[dim]])
-    summed: Tensor = RESHAPE(SUM(grad, dims=dims, keepdim=True), shape=shape)
-    return summed
+    return apply(RESHAPE, apply(SUM, grad, dims=dims, keepdim=True), shape=shape)
 
 
 @effect("accumulate")

@@ -24,6 +24,8 @@ def check_range(
             _flag().check_range(op, what, indices, low, high, low if ignore is None else ignore)
             return
         indices = np.asarray(indices.get())
+    if 0 in indices.strides:
+        indices = indices[without_repeats(indices)]
     # On a few indices, argmin and argmax take a fraction of the time that min and max do.
     if indices.item(indices.argmin()) >= low and indices.item(indices.argmax()) < high:
         return
@@ -32,6 +34,11 @@ def check_range(
         outside &= indices != ignore
     if outside.any():
         raise _out_of_range(op, what, int(indices[outside][0]), low, high)
+
+
+def without_repeats(array: Array) -> tuple[slice, ...]:
+    """The index of the part of an expanded array that the rest repeats."""
+    return tuple([slice(None if stride else 1) for stride in array.strides])
 
 
 def raise_bad_index() -> None:

@@ -20,7 +20,7 @@ from nnlite.core.numerics import module_of
 from nnlite.core.op import Op
 from nnlite.core.primitives import EMBED, SLICE
 from nnlite.core.tensor_base import wrap
-from nnlite.core.value_checks import check_range
+from nnlite.core.value_checks import check_range, without_repeats
 from nnlite.core.variadic import Variadic
 from nnlite.ops.arithmetic import add
 from nnlite.ops.counting import nonzero
@@ -136,7 +136,11 @@ def take_at(x: Tensor, dims: Shape, indices: Sequence[Tensor]) -> Tensor:
 def held(x: Tensor, index: Tensor) -> Tensor:
     """An index for x, which the backward pass can read after the caller has changed theirs."""
     index = transfer(index, x.device) if type(index.array) is not type(x.array) else index
-    return index.clone() if mode.recording and x.requires_grad else index
+    if not (mode.recording and x.requires_grad):
+        return index
+    if 0 not in index.array.strides:
+        return index.clone()
+    return index[without_repeats(index.array)].clone().expand(index.shape)
 
 
 def embed(x: Tensor, index: Index, shape: Shape, fill: float = 0) -> Tensor:

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnlite.core.device import Array
 from nnlite.ops.exporting import export
+from nnlite.ops.fusion import fused
 from nnlite.ops.indexing import index_select
 from nnlite.ops.operands import (
     Dims,
@@ -54,7 +55,7 @@ def interpolate(
     grid = _grid(x.shape[2:], size, scale_factor, bool(recompute_scale_factor))
     if mode == "area":
         return adaptive_average(op, len(grid), x, [count for count, _ in grid])
-    for dim, (count, step) in enumerate(grid, 2):
+    for dim, (count, step) in reversed(list(enumerate(grid, 2))):
         last = x.shape[dim] - 1
         if align_corners:
             step = last / (count - 1) if count > 1 else 0
@@ -116,19 +117,16 @@ def _grid(
 
 def _nearest(x: Tensor, dim: int, count: int, step: float, offset: float) -> Tensor:
     times = count // x.shape[dim]
-    if times * x.shape[dim] == count and times * step == 1:  # This has a cheaper gradient.
-        copies = x.unsqueeze(dim + 1).expand(*x.shape[: dim + 1], times, *x.shape[dim + 1 :])
-        return copies.clone().flatten(dim, dim + 1)
+    if times * x.shape[dim] == count and times * step == 1:
+        return _blend(x, dim, np.arange(count)[:, None] // times, None)
     # PyTorch finds these places in float32, and its rounding decides between neighbours.
-    places = ((np.arange(count, dtype=np.float32) + offset) * np.float32(step)).astype(np.int64)
-    return index_select(x, dim, places.clip(max=x.shape[dim] - 1))
+    places = (np.arange(count, dtype=np.float32) + offset) * np.float32(step)
+    return _blend(x, dim, places[:, None], None)
 
 
 def _linear(x: Tensor, dim: int, places: Array) -> Tensor:
-    below = places.astype(np.int64)
-    above = (below + 1).clip(max=x.shape[dim] - 1)
-    share: Array = (places - below).astype(np.float64).reshape(-1, *[1] * (x.ndim - 1 - dim))
-    return index_select(x, dim, below).lerp(index_select(x, dim, above), share)
+    cells = np.floor(places)[:, None] + np.arange(2)
+    return _blend(x, dim, cells, 1 - abs(cells - places[:, None]))
 
 
 def cubic(distance: Any, a: float) -> Any:
@@ -154,11 +152,24 @@ def _blurred(x: Tensor, dim: int, centres: Array, width: float, mode: str) -> Te
     return _blend(x, dim, cells, weights / np.where(total == 0, 1, total))
 
 
-def _blend(x: Tensor, dim: int, cells: Array, weights: Array) -> Tensor:
-    """Σ weights·x[cells] for each row of the two tables. Past the edge, the last cell stands in."""
-    taps = index_select(x, dim, cells.astype(np.int64).clip(0, x.shape[dim] - 1).ravel())
+def _blend(x: Tensor, dim: int, cells: Array, weights: Array | None) -> Tensor:
+    """Past the edge, the last cell stands in."""
+    inside = np.minimum(np.maximum(cells.astype(np.int64), 0), x.shape[dim] - 1)
+    return _resample(x, dim=dim, cells=inside, weights=weights)
+
+
+@fused("resample")
+def _resample(x: Tensor, *, dim: int, cells: Array, weights: Array | None) -> Tensor:
+    """Σ weights·x[cells] for each row of the two tables. With no weights, a row is one cell."""
+    if weights is None:
+        times = len(cells) // x.shape[dim]
+        if not np.array_equal(cells.ravel(), np.arange(x.shape[dim]).repeat(times)):
+            return index_select(x, dim, cells.ravel())
+        # Plain repeats have a cheaper gradient.
+        copies = x.unsqueeze(dim + 1).expand(*x.shape[: dim + 1], times, *x.shape[dim + 1 :])
+        return copies.clone().flatten(dim, dim + 1)
     shares = weights.reshape(*weights.shape, *[1] * (x.ndim - 1 - dim))
-    return (taps.unflatten(dim, cells.shape) * shares).sum(dim + 1)
+    return (index_select(x, dim, cells.ravel()).unflatten(dim, cells.shape) * shares).sum(dim + 1)
 
 
 @export

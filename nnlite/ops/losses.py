@@ -301,6 +301,8 @@ def broadcasting_to(op: str, what: str, given: TensorLike | None, x: Tensor) -> 
 
 
 def _check_probabilities(op: str, what: str, x: Tensor, advice: str) -> None:
+    if not x.is_cuda and x.array.min(initial=0) >= 0 and x.array.max(initial=0) <= 1:
+        return
     outside = ((x < 0) | (x > 1)).array
     try:
         check_range(op, what, outside.astype(np.int64), 0, 1)

@@ -35,7 +35,7 @@ def _shared_among_ties(g: Any, x: Any, result: Any, dims: Shape) -> Any:
     )
 
 
-def _order(x: Any, *, dim: int, descending: bool) -> Any:
+def _order(x: Any, *, dim: int, descending: bool, count: int | None = None) -> Any:
     array = np.atleast_1d(x)
     if descending:
         # Sorting the mirror image, and mirroring the answer, keeps ties in their order.
@@ -43,6 +43,8 @@ def _order(x: Any, *, dim: int, descending: bool) -> Any:
         order = array.shape[dim] - 1 - array[mirror].argsort(dim, kind="stable")[mirror]
     else:
         order = array.argsort(dim, kind="stable")
+    if count is not None and x.ndim:  # Only the first few are wanted.
+        return order[(slice(None),) * dim + (slice(count),)].astype(np.int64, order="C")
     return order.astype(np.int64, copy=False).reshape(x.shape)
 
 
@@ -190,9 +192,7 @@ def topk(
     size = x.shape[dim] if x.ndim else 1
     if not 0 <= k <= size:
         raise ValueError(f"topk: got k={k}, expected 0 to {size}")
-    order = apply(ARGSORT, x, dim=dim, descending=largest)
-    if x.ndim:
-        order = order[(slice(None),) * dim + (slice(k),)].contiguous()
+    order = apply(ARGSORT, x, dim=dim, descending=largest, count=k)
     return Ranked(take_along(x, dim, order), order)
 
 

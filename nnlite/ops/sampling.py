@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from nnlite.core import dtypes
+from nnlite.core import dtypes, seam
 from nnlite.core.device import Array
 from nnlite.core.dtypes import DType
 from nnlite.core.numerics import quiet
@@ -18,6 +18,7 @@ from nnlite.ops.in_place import overwrite
 from nnlite.ops.operands import (
     Dims,
     Operand,
+    Shape,
     TensorLike,
     broadcast_shape,
     floating,
@@ -57,14 +58,23 @@ def rand(
 ) -> Tensor:
     """Numbers drawn uniformly from [0, 1)."""
     dtype = _float_dtype("rand", options)
-    draws = next_stream(generator).random(shape_from("rand", shape, size))
-    return finish("rand", _kept_below(draws, 1, dtype), dtype, options)
+    draws = _uniform(generator, shape_from("rand", shape, size), dtype, 0, 1)
+    return finish("rand", draws, dtype, options)
 
 
 @quiet
-def _kept_below(draws: Array, limit: float, dtype: DType) -> Array:
-    """Rounding to `dtype` must not reach the limit."""
-    return np.asarray(np.minimum(draws, np.nextafter(dtype.type(limit), dtype.type(-np.inf))))
+def _uniform(generator: Generator | None, shape: Shape, dtype: DType, a: float, b: float) -> Array:
+    # Rounding to `dtype` must not reach the upper limit.
+    most = b if a == b else float(np.nextafter(dtype.type(b), dtype.type(-np.inf)))
+    draws = seam.run_draw("uniform", dtype, stream := next_stream(generator), shape, a, b, most)
+    return np.asarray(np.minimum(stream.uniform(a, b, shape), most)) if draws is None else draws
+
+
+def _normal(
+    generator: Generator | None, shape: Shape, dtype: DType, mean: float, std: float
+) -> Array:
+    draws = seam.run_draw("normal", dtype, stream := next_stream(generator), shape, mean, std)
+    return np.asarray(stream.normal(mean, std, shape)) if draws is None else draws
 
 
 @export
@@ -75,8 +85,9 @@ def randn(
     **options: Unpack[Options],
 ) -> Tensor:
     """Numbers drawn from the standard normal distribution."""
-    draws = next_stream(generator).standard_normal(shape_from("randn", shape, size))
-    return finish("randn", draws, _float_dtype("randn", options), options)
+    dtype = _float_dtype("randn", options)
+    draws = _normal(generator, shape_from("randn", shape, size), dtype, 0, 1)
+    return finish("randn", draws, dtype, options)
 
 
 @export
@@ -173,9 +184,9 @@ def multinomial(
             f"multinomial: got shape {x.shape} and num_samples={num_samples}, "
             "expected 1 or 2 axes and at least 1 sample"
         )
-    rows = np.atleast_2d(x.cpu().array).astype(np.float64)
-    needed = 1 if replacement else num_samples
-    if not (np.isfinite(rows) & (rows >= 0)).all() or ((rows > 0).sum(1) < needed).any():
+    rows, needed = np.atleast_2d(x.cpu().array), 1 if replacement else num_samples
+    enough = (rows > 0).any(1) if needed == 1 else np.count_nonzero(rows > 0, 1) >= needed
+    if not (rows.min(initial=0) >= 0 and rows.max(initial=0) < np.inf and enough.all()):
         raise ValueError(
             "multinomial: got unusable weights, expected finite ones >= 0, "
             f"with at least {needed} above 0 in each row"
@@ -183,10 +194,14 @@ def multinomial(
     stream = next_stream(generator)
     draws: Array
     if replacement:
-        draws = np.array([stream.choice(len(row), num_samples, p=row / row.sum()) for row in rows])
+        totals, shares = rows.cumsum(1, np.float64), stream.random((len(rows), num_samples))
+        pairs = zip(totals, shares * totals[:, -1:], strict=True)
+        draws = np.array([total.searchsorted(share, "right") for total, share in pairs])
     else:
         # A race: each index arrives after an exponential wait whose rate is its weight.
-        draws = np.argsort(stream.exponential(size=rows.shape) / rows, 1)[:, :num_samples]
+        waits = stream.standard_exponential(rows.shape)
+        waits /= rows
+        draws = waits.argmin(1) if num_samples == 1 else waits.argsort(1)[:, :num_samples]
     return finish(
         "multinomial", draws.reshape(*x.shape[:-1], num_samples), dtypes.int64, {"device": x.device}
     )
@@ -199,8 +214,7 @@ def uniform_(
     if a > b:
         raise ValueError(f"uniform_: got the limits {a} and {b}, expected the lower one first")
     _float_dtype("uniform_", {"dtype": x.dtype})
-    draws = next_stream(generator).uniform(a, b, x.shape)
-    return overwrite("uniform_", x, draws if a == b else _kept_below(draws, b, x.dtype))
+    return overwrite("uniform_", x, _uniform(generator, x.shape, x.dtype, float(a), float(b)))
 
 
 def normal_(
@@ -210,7 +224,7 @@ def normal_(
     if std < 0:
         raise ValueError(f"normal_: got std={std}, expected at least 0")
     _float_dtype("normal_", {"dtype": x.dtype})
-    return overwrite("normal_", x, np.asarray(next_stream(generator).normal(mean, std, x.shape)))
+    return overwrite("normal_", x, _normal(generator, x.shape, x.dtype, float(mean), float(std)))
 
 
 def bernoulli_(x: Tensor, /, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:

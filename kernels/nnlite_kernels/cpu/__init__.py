@@ -1,28 +1,47 @@
 """CPU kernels. Importing this package does not import Numba."""
 
-from nnlite_kernels import Clip, Op, Update
+from collections.abc import Callable
+
+from nnlite_kernels import Array, Clip, Op, Update
 from nnlite_kernels.cpu import (
     activations,
     attention,
     clipping,
+    copies,
+    draws,
     dropout,
     embedding,
     images,
-    layout,
+    indexing,
     linear,
     losses,
     recurrent,
+    reductions,
+    resampling,
     softmax,
+    sorting,
 )
+from nnlite_kernels.cpu.elementwise import Loop, add_into
+from nnlite_kernels.cpu.layout import reshaped
 from nnlite_kernels.cpu.runtime import host
 from nnlite_kernels.cpu.runtime.threads import get_num_threads, set_num_threads
 from nnlite_kernels.cpu.updates import rules
 
-__all__ = ["CLIPS", "OPS", "UPDATES", "describe", "get_num_threads", "set_num_threads"]
+__all__ = [
+    "CLIPS",
+    "DRAWS",
+    "OPS",
+    "UPDATES",
+    "Loop",
+    "add_into",
+    "describe",
+    "get_num_threads",
+    "reshaped",
+    "set_num_threads",
+]
 
 OPS: dict[str, Op] = {
     "attention": attention.attention,
-    "contiguous": layout.contiguous,
     "cross_entropy": losses.cross_entropy,
     "dropout": dropout.dropout,
     "embedding": embedding.embedding,
@@ -30,15 +49,21 @@ OPS: dict[str, Op] = {
     "matmul": linear.matmul,
     "mse_loss": losses.mse_loss,
     "norms": clipping.norms,
+    "resample": resampling.resample,
     **activations.OPS,
+    **copies.OPS,
     **images.OPS,
+    **indexing.OPS,
     **recurrent.OPS,
+    **reductions.OPS,
     **softmax.OPS,
+    **sorting.OPS,
 }
 #: The names that nnlite's own ops have taken.
 BUILT_IN = frozenset(OPS)
 UPDATES: dict[str, Update] = {**rules.UPDATES}
 CLIPS: dict[str, Clip] = {"clip_norm": clipping.clip_norm, "clip_value": clipping.clip_value}
+DRAWS: dict[str, Callable[..., Array | None]] = {"normal": draws.normal, "uniform": draws.uniform}
 
 
 def describe() -> dict[str, str | int]:

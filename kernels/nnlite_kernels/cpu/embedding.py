@@ -78,19 +78,29 @@ def _room_for_carries(indices: Array, cols: int) -> tuple[Array | None, Array | 
     return slots * often, zeros((int(slots[-1]) + 1, cols))
 
 
+def take_rows(table: Array, indices: Array, out: Array) -> None:
+    """Fill `out` with the rows at these indices, which are in C order."""
+    rows = table if table.strides[1] == 4 else in_c_order(table)
+    _take_rows.launch(count_tasks(out.size, GRAIN), rows, indices, indices.size, out)
+
+
+def add_rows(terms: Array, indices: Array, table: Array, skipped: int = -1) -> None:
+    """Fill each row of `table` with the sum of the rows of `terms` whose index names it."""
+    n_tasks = count_tasks(terms.size + table.size, GRAIN)
+    room = _room_for_carries(indices, table.shape[1])
+    _add_rows.launch(n_tasks, in_c_order(terms), indices, indices.size, skipped, table, *room)
+
+
 def embedding(weight: Array, indices: Array, *, padding_idx: int | None) -> Result | None:
     size = indices.size * weight.shape[1]
     if weight.dtype != FLOAT32 or size < (1 if settings.forced else settings.SMALL):
         return None
     y, flat = empty((*indices.shape, weight.shape[1])), in_c_order(indices)
-    rows = weight if weight.strides[1] == 4 else in_c_order(weight)
-    _take_rows.launch(count_tasks(size, GRAIN), rows, flat, flat.size, y)
+    take_rows(weight, flat, y)
 
     def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
-        table, skipped = empty(weight.shape), -1 if padding_idx is None else padding_idx
-        n_tasks = count_tasks(size + table.size, GRAIN)
-        room = _room_for_carries(flat, weight.shape[1])
-        _add_rows.launch(n_tasks, in_c_order(grad), flat, flat.size, skipped, table, *room)
+        table = empty(weight.shape)
+        add_rows(grad, flat, table, -1 if padding_idx is None else padding_idx)
         return table, None
 
     return y, backward

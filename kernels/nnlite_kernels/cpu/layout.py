@@ -5,82 +5,32 @@ registers, where an element-by-element copy would miss the cache on one side.
 """
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from nnlite_kernels import Array, Result, settings
-from nnlite_kernels.cpu.blocks import block, copy
-from nnlite_kernels.cpu.runtime import (
-    Floats,
-    Matrix,
-    ceil_div,
-    count_tasks,
-    empty,
-    empty_like,
-    kernel,
-    span,
-)
-
-Shape = tuple[int, ...]
+from nnlite_kernels import Array, settings
+from nnlite_kernels.cpu.runtime import count_tasks, empty, empty_like
+from nnlite_kernels.cpu.strided import Shape, plan_for, walk
 
 FLOAT32 = np.dtype(np.float32)
 #: Elements that are worth a thread in a kernel that does little with each.
 GRAIN = 1 << 14
-_BLOCK = 64
 
 
-class _Axis(NamedTuple):
-    """An axis of a copy: its size, and its stride in the source and in the target."""
-
-    size: int
-    old: int
-    new: int
-
-
-@kernel
-def _copy_axes(task: int, n_tasks: int, source: Floats, target: Floats, axes: list[_Axis]) -> None:
-    """Copy along four axes, of which the last is the target's fastest."""
-    outer, inner, rows, cols = axes[0], axes[1], axes[2], axes[3]
-    down, across = ceil_div(rows.size, _BLOCK), ceil_div(cols.size, _BLOCK)
-    start, stop = span(task, n_tasks, outer.size * inner.size * down * across, 1)
-    for unit in range(start, stop):
-        index = unit // (down * across)
-        i = unit // across % down * _BLOCK
-        j = unit % across * _BLOCK
-        m, n = index // inner.size, index % inner.size
-        whole = Matrix(
-            source + (m * outer.old + n * inner.old), rows.size, cols.size, rows.old, cols.old
-        )
-        part = block(whole, i, _BLOCK, j, _BLOCK)
-        copy(part, target + (m * outer.new + n * inner.new + i * rows.new + j), rows.new, part.cols)
+def is_large(x: Array, size: int | None = None) -> bool:
+    """Whether x is float32, and a pass over it, or over `size` elements, is worth a kernel."""
+    size = x.size if size is None else size
+    return (size >= settings.LARGE or (settings.forced and size > 0)) and x.dtype == FLOAT32
 
 
 def copy_into(target: Array, source: Array) -> Array:
-    """Fill `target`, which has no gaps, with the values of `source`, and return it."""
-    large = source.dtype == FLOAT32 and source.size >= (2 if settings.forced else GRAIN)
-    if large and (axes := _four_axes(source.shape, source.strides, target.strides)):
-        _copy_axes.launch(count_tasks(source.size, GRAIN), source, target, axes)
+    """Fill `target` with the values of `source`, which may broadcast, and return it."""
+    if is_large(source, target.size):
+        arrays = [target, source]
+        walk.launch(count_tasks(target.size, GRAIN), plan_for(arrays, 1), arrays, 0, None)
     else:
         np.copyto(target, source)
     return target
-
-
-@functools.lru_cache(1024)
-def _four_axes(shape: Shape, old_strides: Shape, new_strides: Shape) -> list[_Axis] | None:
-    """The copy as a batch of matrices, if it is one, with the source's fastest axis for rows."""
-    axes: list[_Axis] = []
-    for new, old, size in sorted(zip(new_strides, old_strides, shape, strict=True), reverse=True):
-        if old % 4:
-            return None
-        if size > 1:
-            joins = bool(axes) and axes[-1].old * 4 == size * old
-            axes.append(_Axis(axes.pop().size * size if joins else size, old // 4, new // 4))
-    if not 2 <= len(axes) <= 4:
-        return None
-    slower = sorted(axes[:-1], key=lambda axis: axis.old == 1)
-    return [*[_Axis(1, 0, 0)] * (4 - len(axes)), *slower, axes[-1]]
 
 
 def in_c_order(x: Array) -> Array:
@@ -111,12 +61,25 @@ def laid_like(x: Array, model: Array) -> Array:
     return copy_into(empty_like(model), x)
 
 
-def contiguous(x: Array) -> Result | None:
-    """A copy in C order, whose gradient goes back to the order of `x`."""
-    if x.dtype != FLOAT32 or (x.size < GRAIN and not settings.forced):
-        return None
+def reshaped(x: Array, shape: Shape) -> Array:
+    """`x.reshape(shape)`, with a quick copy if it takes one."""
+    try:
+        return x.reshape(shape, copy=False)
+    except ValueError:
+        return in_c_order(x).reshape(shape)
 
-    def backward(needs: Sequence[bool], grad: Array) -> list[Array]:
-        return [copy_into(empty_like(x), grad)]
 
-    return copy_into(empty(x.shape), x), backward
+def around(x: Array, dim: int) -> tuple[int, int, int]:
+    """A gapless array in memory order: the elements before an axis, along it, and after it."""
+    size = x.shape[dim]
+    inner = x.strides[dim] // x.itemsize if size > 1 else 1
+    return x.size // (size * inner), size, inner
+
+
+def empty_in_order(shape: Shape, model: Array) -> Array:
+    """An uninitialised array whose axes lie in memory in the order of `model`'s."""
+    if model.flags.c_contiguous or 0 in model.strides:
+        return empty(shape, model.dtype)
+    order = sorted(range(model.ndim), key=lambda axis: -abs(model.strides[axis]))
+    array = empty([shape[axis] for axis in order], model.dtype)
+    return array.transpose([order.index(axis) for axis in range(model.ndim)])

@@ -60,6 +60,10 @@ class Bytes(Pointer):
     dtype = "uint8"
 
 
+class Anything(Bytes):
+    """A parameter that takes an array of any dtype."""
+
+
 class Ints(Pointer):
     dtype = "int32"
 
@@ -142,6 +146,26 @@ def sqrt(x: Vec) -> Vec:
     """The square root of each lane."""
 
 
+def rounded_product(a: Vec, b: Vec) -> Vec:
+    """a·b, which is never fused into a sum as `*` may be."""
+
+
+def floor(x: Vec) -> Vec:
+    """Each lane rounded down."""
+
+
+def ceil(x: Vec) -> Vec:
+    """Each lane rounded up."""
+
+
+def trunc(x: Vec) -> Vec:
+    """Each lane rounded toward 0."""
+
+
+def rint(x: Vec) -> Vec:
+    """Each lane rounded to the nearest whole number, and a half to the even one."""
+
+
 def as_bits(x: Vec) -> Vec:
     """The same bits, read as integers."""
 
@@ -168,6 +192,10 @@ def lane_bits(condition: Vec) -> int:
 
 def lowest_bit(bits: int) -> int:
     """The place of the lowest bit that is set. There must be one."""
+
+
+def high_product(a: Any, b: Any) -> Any:
+    """The upper half of the product of two `np.uint64`s."""
 
 
 def load(source: Pointer, index: int, count: int = LANES) -> Vec:
@@ -198,6 +226,14 @@ def scratch(kind: type[P], size: int) -> P:
 
 def missing(kind: type[P]) -> P:
     """The false pointer, for an optional argument of a helper."""
+
+
+def address_of(pointer: Pointer) -> int:
+    """Where a pointer points, in bytes."""
+
+
+def pointer_to(kind: type[P], address: int) -> P:
+    """The way back from `address_of`, as any kind of pointer."""
 
 
 def new_tile(rows: int, vectors: int) -> Vec:

@@ -58,6 +58,13 @@ def kernel(function: Callable[..., None]) -> Kernel:
     return Kernel(function)
 
 
+def c_function(function: Callable[..., None]) -> int:
+    """The address of a function of integers and pointers, for a kernel to pass to `call_c`."""
+    with _lock, interrupts.postponed():
+        _link_runtime()
+        return _link(function, from_python=False)
+
+
 @functools.cache
 def _link_runtime() -> None:
     """Give an address to each name that a kernel's entry point refers to."""

@@ -107,7 +107,9 @@ for _name, _symbol in {
 _lanewise(operator.neg, {FLOAT: _B.fneg}, (VecType,))
 _lanewise(operator.invert, {INTEGER: _B.not_, BOOLEAN: _B.not_}, (VecType,))
 _lanewise(abs, {FLOAT: _intrinsic("fabs")}, (VecType,))
-_lanewise(language.sqrt, {FLOAT: _intrinsic("sqrt")})
+for _name in "sqrt", "floor", "ceil", "trunc", "rint":
+    _lanewise(getattr(language, _name), {FLOAT: _intrinsic(_name)})
+_lanewise(language.rounded_product, {FLOAT: _B.fmul})
 _lanewise(language.fma, {FLOAT: multiply_add})
 _lanewise(language.as_floats, {INTEGER: lambda builder, x: builder.bitcast(x, FLOATS)}, gives=FLOAT)
 _lanewise(
@@ -166,6 +168,13 @@ def _lane_bits(builder: Any, signature: Any, mask: Any) -> Any:
 @primitive(language.lowest_bit, lambda bits: types.int64 if bits == types.int64 else None)
 def _lowest_bit(builder: Any, signature: Any, bits: Any) -> Any:
     return builder.cttz(bits, I1(1))
+
+
+@primitive(language.high_product, lambda a, b: a if a == b == types.uint64 else None)
+def _high_product(builder: Any, signature: Any, a: Any, b: Any) -> Any:
+    wide = ir.IntType(128)
+    product = builder.mul(builder.zext(a, wide), builder.zext(b, wide))
+    return builder.trunc(builder.lshr(product, wide(64)), I64)
 
 
 @primitive(language.any_lane, lambda mask: BOOLEAN)

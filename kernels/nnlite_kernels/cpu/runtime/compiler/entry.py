@@ -15,7 +15,7 @@ from numba.core import cgutils
 
 from nnlite_kernels.cpu.runtime.compiler.frontend import context
 from nnlite_kernels.cpu.runtime.compiler.values import ADDRESS, I8, I32, I64, PointerType, call
-from nnlite_kernels.cpu.runtime.language import Flat, Floats, Pointer
+from nnlite_kernels.cpu.runtime.language import Anything, Flat, Floats, Pointer
 
 VOID = ir.VoidType()
 # Where NumPy 2 keeps the fields of an array and of a dtype, in bytes after the object's header.
@@ -136,9 +136,10 @@ class _Reader:
         dtype, wanted = np.dtype(hint.dtype), f"an array of {hint.dtype} for {name}"
         is_array = call(self.builder, "PyObject_IsInstance", I32, array, self.symbol("ndarray"))
         self.expect(is_array, 1, wanted)
-        descriptor = self._field(array, DTYPE, ADDRESS)
-        self.expect(self._field(descriptor, KIND, I8), ord(dtype.kind), wanted)
-        self.expect(self._field(descriptor, ITEMSIZE, I64), dtype.itemsize, wanted)
+        if hint is not Anything:
+            descriptor = self._field(array, DTYPE, ADDRESS)
+            self.expect(self._field(descriptor, KIND, I8), ord(dtype.kind), wanted)
+            self.expect(self._field(descriptor, ITEMSIZE, I64), dtype.itemsize, wanted)
         return self._field(array, DATA, context.get_value_type(_numba_type(hint)))
 
     def _array(self, array: Any, hint: type[Pointer], rank: int, name: str) -> list[Any]:

@@ -84,6 +84,16 @@ def _missing(builder: Any, signature: Any, kind: Any) -> Any:
     return context.get_constant_null(signature.return_type)
 
 
+@primitive(language.address_of, lambda pointer: types.int64)
+def _address_of(builder: Any, signature: Any, pointer: Any) -> Any:
+    return builder.ptrtoint(pointer, I64)
+
+
+@primitive(language.pointer_to, lambda kind, address: kind.instance_type)
+def _pointer_to(builder: Any, signature: Any, kind: Any, address: Any) -> Any:
+    return builder.inttoptr(address, context.get_value_type(signature.return_type))
+
+
 def _first_lanes(builder: Any, count: Any) -> Any:
     count = call(builder, "llvm.smin.i64", I64, count, I64(LANES))
     limit = repeat(builder, builder.trunc(count, I32))

@@ -1,0 +1,102 @@
+"""Elementwise kernels, generated from expressions: one threaded pass, however long the formula."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnlite_kernels import Array
+from nnlite_kernels.cpu.elementwise.generator import compiled
+from nnlite_kernels.cpu.runtime import count_tasks, empty
+from nnlite_kernels.cpu.strided import MOST_ARRAYS, Layout, Shape, plan, plan_for, walk
+from nnlite_kernels.expressions import FLOAT, FUNCTIONS, MASK, Expression, trace
+
+_CHANNELS_LAST = (0, 2, 3, 1)
+
+
+class Loop:
+    """An expression and its numbers, to be run on float32 and boolean arrays that broadcast."""
+
+    def __init__(self, expression: Expression, numbers: Sequence[float]) -> None:
+        steps, results = self.expression = expression
+        if len(results) + sum(step.name == "input" for step in steps) > MOST_ARRAYS:
+            raise TypeError(f"loop: got too many arrays, expected at most {MOST_ARRAYS}")
+        self.dtypes = tuple([MASK if steps[place].is_mask else FLOAT for place in results])
+        self._items = tuple([dtype.itemsize for dtype in self.dtypes])
+        with np.errstate(over="ignore"):
+            self._numbers = np.array(numbers, FLOAT)
+        #: Elements that are worth a thread.
+        self._grain = 1 << (12 if any(step.name in FUNCTIONS for step in steps) else 14)
+        self._address = 0
+
+    def __call__(self, *inputs: Array, follows_first: bool = False) -> list[Array]:
+        """New results, laid out as NumPy would, or as the first input that is not broadcast."""
+        layouts = tuple([(x.shape, x.strides, x.itemsize) for x in inputs])
+        shape, axes, size, steps = _arrange(layouts, self._items, follows_first)
+        results = [empty(shape, dtype) for dtype in self.dtypes]
+        if size:
+            self._run(size, steps, [*results, *inputs])
+        return [y.transpose(axes) for y in results] if axes else results
+
+    def into(self, result: Array, *inputs: Array) -> None:
+        """Write the one result to an array, which may be one of the inputs."""
+        arrays = [result, *inputs]
+        self._run(result.size, plan_for(arrays, 1), arrays)
+
+    def _run(self, size: int, steps: Array, arrays: list[Array]) -> None:
+        address = self._address = self._address or compiled(self.expression)
+        walk.launch(count_tasks(size, self._grain), steps, arrays, address, self._numbers)
+
+
+@functools.cache
+def loop(formula: Callable[..., Sequence[Any]]) -> Loop:
+    """The loop for a function from floats to a list of results."""
+    return Loop(*trace(formula, [FLOAT] * formula.__code__.co_argcount))
+
+
+def _sum(a: Any, b: Any) -> list[Any]:
+    return [a + b]
+
+
+def add_into(total: Array, term: Array) -> None:
+    """`total += term`, for arrays that share no memory."""
+    if total.size:
+        loop(_sum).into(total, total, term)
+
+
+@functools.lru_cache(4096)
+def _arrange(
+    inputs: tuple[Layout, ...], items: Shape, follows_first: bool
+) -> tuple[Shape, Shape, int, Any]:
+    """The results' shape in memory order, the transpose that undoes that, its size, and a plan."""
+    shape = np.broadcast_shapes(*[layout[0] for layout in inputs])
+    if 0 in shape:
+        return shape, (), 0, None
+    order = _order(shape, inputs, follows_first)
+    stored, axes = tuple(shape[axis] for axis in order), tuple(map(order.index, range(len(shape))))
+    steps = [math.prod(stored[place + 1 :]) for place in axes]
+    results = [(shape, tuple(item * step for step in steps), item) for item in items]
+    in_order = order == tuple(sorted(order))
+    return stored, () if in_order else axes, math.prod(shape), plan((*results, *inputs), len(items))
+
+
+def _order(shape: Shape, inputs: tuple[Layout, ...], follows_first: bool) -> Shape:
+    """The axes, slowest first: as the whole inputs have them, or in C order if those disagree.
+
+    Channels-last wins, because the kernels for images keep it.
+    """
+    long = [axis for axis, size in enumerate(shape) if size > 1]
+    found = [
+        tuple(sorted(long, key=lambda axis: -abs(strides[axis])))
+        for sizes, strides, _ in inputs
+        if sizes == shape and all(strides[axis] for axis in long)
+    ]
+    orders = set(found[:1] if follows_first else found)
+    if len(shape) == 4 and orders - {tuple(long)} == {
+        tuple(a for a in _CHANNELS_LAST if a in long)
+    }:
+        return _CHANNELS_LAST
+    chosen = iter(orders.pop() if len(orders) == 1 else long)
+    return tuple(next(chosen) if axis in long else axis for axis in range(len(shape)))
