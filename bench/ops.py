@@ -84,6 +84,11 @@ def step(library: Any, op: Op, call: Call) -> Callable[[], object]:
     return both if inputs and places else forward
 
 
+def has_gradient(op: Op, call: Call) -> bool:
+    results = op.run(find(nnlite, op.paths[0]), *call.args, **call.kwargs)
+    return any(y.requires_grad for y in leaves(results, nnlite.Tensor))
+
+
 def seconds(call: Callable[[], object], count: int) -> float:
     start = time.perf_counter()
     for _ in range(count):
@@ -113,7 +118,8 @@ def main() -> None:
     rows = [op for op in TABLE if not options.names or op.name in options.names]
     for elements in options.elements:
         print(f"\n{'op':36}{'elements':>10}{'nnlite µs':>12}{'PyTorch µs':>12}{'ratio':>8}")
-        ratios, left_out = [], []
+        ratios: dict[str, list[float]] = {"with a gradient": [], "in all": []}
+        left_out = []
         for op in rows:
             try:
                 call = example(op, elements)
@@ -123,12 +129,14 @@ def main() -> None:
             except (AttributeError, RuntimeError, TypeError, ValueError, IndexError):
                 left_out.append(op.name)
                 continue
-            ratios.append(ours / theirs)
+            ratios["in all"].append(ours / theirs)
+            if has_gradient(op, call):
+                ratios["with a gradient"].append(ours / theirs)
             times = f"{1e6 * ours:12.1f}{1e6 * theirs:12.1f}"
-            print(f"{op.name:36}{largest(call):10}{times}{ratios[-1]:8.2f}", flush=True)
-        if ratios:
-            mean = statistics.geometric_mean(ratios)
-            print(f"nnlite's time over PyTorch's, geometric mean of {len(ratios)}: {mean:.2f}")
+            print(f"{op.name:36}{largest(call):10}{times}{ours / theirs:8.2f}", flush=True)
+        for kind, each in ratios.items():
+            mean = statistics.geometric_mean(each or [np.nan])
+            print(f"nnlite's time over PyTorch's, geometric mean of {len(each)} {kind}: {mean:.2f}")
         if left_out:
             print(f"No call of this size that both run: {', '.join(left_out)}")
 
