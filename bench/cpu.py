@@ -78,14 +78,15 @@ def measure(name: str, engines: list[str], options: argparse.Namespace) -> dict[
         workers = {}
         for engine in engines:
             start = time.perf_counter()
-            worker = Worker(
-                options.threads, make_step, engine, name, weights, batches, options.threads
-            )
+            job = engine, name, weights, batches, options.threads, options.autocast
+            worker = Worker(options.threads, make_step, *job)
             workers[engine] = stack.enter_context(worker)
             losses = worker.apply(first_losses)
             worker.apply(one_step)
             results[engine] = {"losses": losses, "start_up_s": time.perf_counter() - start}
-            if not np.allclose(losses, results["nnlite"]["losses"], rtol=2e-3):
+            if not np.allclose(
+                losses, results["nnlite"]["losses"], rtol=2e-2 if options.autocast else 2e-3
+            ):
                 sys.exit(
                     f"{name}: {engine}'s losses are {losses}, "
                     f"nnlite's {results['nnlite']['losses']}"
@@ -146,6 +147,7 @@ def main() -> None:
         default=ENGINES,
         help="nnlite-plain is nnlite with its kernels off",
     )
+    parser.add_argument("--autocast", action="store_true", help="in bfloat16, and without JAX")
     parser.add_argument("--mnist", help="a folder of IDX files, in place of the packaged images")
     parser.add_argument("--threads", type=int, default=nnlite.get_num_threads())
     parser.add_argument("--rounds", type=int, default=31)
@@ -157,6 +159,8 @@ def main() -> None:
 
     engines = []
     for engine in dict.fromkeys(["nnlite", *options.engines]):
+        if options.autocast and engine == "jax":
+            continue
         if importlib.util.find_spec(package := engine.partition("-")[0]):
             engines.append(engine)
         else:

@@ -12,7 +12,9 @@ PEERS = (*PYTORCH, "jax")
 ENGINES = ("nnlite", "nnlite-plain", *PEERS)
 
 
-def make_step(engine: str, name: str, weights: Weights, batches: Batches, threads: int) -> Step:
+def make_step(
+    engine: str, name: str, weights: Weights, batches: Batches, threads: int, autocast: bool = False
+) -> Step:
     if engine == "jax":
         from jax_models import make_jax_step
 
@@ -43,6 +45,8 @@ def make_step(engine: str, name: str, weights: Weights, batches: Batches, thread
     def plain_forward(x: Any, y: Any) -> Any:
         return loss_function(model(x), y)
 
+    if autocast:
+        plain_forward = lib.autocast("cpu")(plain_forward)
     fast_forward = lib.compile(plain_forward) if engine == "torch-compile" else plain_forward
 
     def train(forward: Callable[..., Any]) -> Any:

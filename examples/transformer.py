@@ -26,6 +26,7 @@ def parse(argv=None):
     add("--layers", type=common.count, default=3, help="the number of blocks")
     add("--heads", type=common.count, default=3, help="attention heads in a block, each 32 wide")
     add("--context", type=common.count, default=64, help="the most characters that it looks back")
+    add("--autocast", action="store_true", help="run the products in bfloat16")
     add("--prompt", default="\n", help="the text to continue (default: %(default)r)")
     add("--write", type=common.count, default=400, help="the number of characters to write")
     add("--temperature", type=common.amount, default=0.8, help="0 always takes the likeliest")
@@ -125,10 +126,11 @@ def main(argv=None):
 
     model = build_model(args, characters).to(args.device)
     optimizer = optim.AdamW(model.parameters(), args.lr, betas=(0.9, 0.99))
+    precision = nnlite.autocast(args.device, nnlite.bfloat16) if args.autocast else lambda f: f
     every = train.Every(steps=300)
     trainer = train.Trainer(
         model,
-        forward=batch_loss,
+        forward=precision(batch_loss),
         optimizer=optimizer,
         clip_norm=1,
         scheduler=common.schedule(optimizer, args),

@@ -10,6 +10,7 @@ from numpy import dtype as dtype, newaxis as newaxis
 
 from nnlite import (
     autograd as autograd,
+    cpu as cpu,
     cuda as cuda,
     linalg as linalg,
     nn as nn,
@@ -127,6 +128,8 @@ if _typing.TYPE_CHECKING:
         vision as vision,
         xpu as xpu,
     )
+
+    bfloat16: _dtypes.DType
 else:
     #: The larger subpackages load on first use, to keep `import nnlite` quick.
     _LAZY = (
@@ -161,6 +164,8 @@ else:
         _out.accept_out(_namespace)
 
     def __getattr__(name):
+        if name == "bfloat16":
+            return _dtypes.named(name)
         if name in _LAZY or name in _UNLISTED:
             return _importlib.import_module(f"nnlite.{name}")
         raise AttributeError(_absent.message(f"nnlite.{name}"))

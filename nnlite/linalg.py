@@ -31,7 +31,7 @@ from nnlite.ops.matrices import (
     svdvals,
 )
 from nnlite.ops.operands import Dims, TensorLike, axes, axis, read, tensor_pair
-from nnlite.ops.precision import widened
+from nnlite.ops.precision import autocast_as, widened
 from nnlite.ops.products import matmul
 
 __all__ = [
@@ -125,6 +125,7 @@ def norm(
 
 
 @export
+@autocast_as("linear_algebra")
 def cond(input: TensorLike, p: float | str | None = None) -> Tensor:
     """The condition number: the `matrix_norm` of x times that of its inverse."""
     x = matrices("cond", input, square=p not in (None, 2, -2))

@@ -1,6 +1,7 @@
 """The switches that every back end obeys."""
 
 import os
+import threading
 
 #: False leaves every op to its definition.
 enabled = os.environ.get("NNLITE_KERNELS", "1") != "0"
@@ -13,3 +14,12 @@ SMALL = 2048
 
 #: An op that NumPy does in one quick pass is left to it below this many, where threads pay.
 LARGE = 16_384
+
+
+class _Factors(threading.local):
+    #: "bfloat16" or "float16" while this thread runs a product or a convolution whose float32
+    #: operands, the gradient too, were widened from that dtype and so have only its digits.
+    dtype = ""
+
+
+factors = _Factors()

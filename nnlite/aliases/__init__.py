@@ -25,12 +25,14 @@ def stand_for(name: str, target: ModuleType, leave_out: tuple[str, ...] = ()) ->
     public = {key: value for key, value in vars(target).items() if key[0] != "_"}
     own |= {k: v for k, v in public.items() if k not in own and k not in leave_out}
     own["__all__"] = [key for key in target.__all__ if key in own and key not in leave_out]
-    own["__getattr__"] = _submodule_of(name)
+    own["__getattr__"] = _late_member(name, target)
     sys.meta_path.insert(0, _Finder(name, target.__name__, leave_out))
 
 
-def _submodule_of(package: str) -> Callable[[str], ModuleType]:
-    def __getattr__(name: str) -> ModuleType:
+def _late_member(package: str, target: ModuleType) -> Callable[[str], Any]:
+    def __getattr__(name: str) -> Any:
+        if name == "bfloat16":  # It loads on first use, as the submodules do.
+            return target.bfloat16
         try:
             return importlib.import_module(f"{package}.{name}")
         except ModuleNotFoundError as error:

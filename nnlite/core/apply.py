@@ -85,7 +85,7 @@ class Node:
         #: A shortcut may read any operand, saved or not.
         self.watched = shortcut and [x._memory for x in operands if isinstance(x, TensorBase)]
         for i, y in enumerate(results):
-            if y.array.dtype.kind == "f":
+            if y.array.dtype.kind in "fV":
                 y._tie(self, i)
 
     @effect("backward")

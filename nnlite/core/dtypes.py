@@ -1,6 +1,9 @@
-"""Element types. They are NumPy's dtypes, combined by PyTorch's rules."""
+"""Element types. They are NumPy's dtypes, combined by PyTorch's rules.
 
-import enum
+bfloat16 comes from ml_dtypes, which can take a second to import, so it loads on first use. NumPy
+gives it the kind "V". A tensor holds no other dtype of that kind, so a float's kind is in "fV".
+"""
+
 import functools
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -8,7 +11,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 __all__ = [
-    "bfloat16",
     "float16",
     "float32",
     "float64",
@@ -32,12 +34,32 @@ int64: DType = np.dtype("int64")
 float16: DType = np.dtype("float16")
 float32: DType = np.dtype("float32")
 float64: DType = np.dtype("float64")
-#: Only a name, for programs that list it among their choices. No tensor can hold it.
-bfloat16: Any = enum.Enum("Absent", "bfloat16").bfloat16  # type: ignore[attr-defined]
 
-_KINDS = {"b": 0, "u": 1, "i": 1, "f": 2}
+_KINDS = {"b": 0, "u": 1, "i": 1, "f": 2, "V": 2}
 _CLASSES = {type(dtype) for dtype in (bool_, uint8, int32, int64, float16, float32, float64)}
 _default = float32
+
+
+def named(dtype: Any) -> DType:
+    """`np.dtype`, which also knows "bfloat16"."""
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        from ml_dtypes import bfloat16 as dtype
+    result: DType = np.dtype(dtype)
+    return result
+
+
+def is_half(dtype: DType) -> bool:
+    """Whether this is float16 or bfloat16, which are for keeping numbers and not for summing."""
+    return dtype.itemsize == 2 and dtype.kind in "fV"
+
+
+def float_info(dtype: DType) -> Any:
+    """`np.finfo`, which also knows bfloat16."""
+    if dtype.kind == "f":
+        return np.finfo(dtype)
+    from ml_dtypes import finfo
+
+    return finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def get_default_dtype() -> DType:
@@ -48,19 +70,18 @@ def get_default_dtype() -> DType:
 def set_default_dtype(dtype: DType, /) -> None:
     """Choose the default float dtype, for the whole process."""
     global _default
-    if checked("set_default_dtype", dtype).kind != "f":
+    if checked("set_default_dtype", dtype).kind not in "fV":
         raise TypeError(f"set_default_dtype: got {dtype}, expected a float dtype")
-    _default = np.dtype(dtype)
+    _default = named(dtype)
 
 
 def checked(op: str, dtype: Any) -> DType:
     """`dtype` as a dtype that a tensor can hold."""
     if type(dtype) in _CLASSES and dtype.isnative:
         return dtype  # type: ignore[no-any-return]
-    if dtype is bfloat16:
-        raise TypeError(f"{op}: got dtype bfloat16, which nnlite does not have. Use float32")
-    result: DType = np.dtype(dtype)
-    if result.kind not in _KINDS or result.itemsize > 8 or not result.isnative:
+    result = named(dtype)
+    is_known = result.kind in "biuf" or result.type.__name__ == "bfloat16"
+    if not is_known or result.itemsize > 8 or not result.isnative:
         raise TypeError(f"{op}: got dtype {result}, expected booleans, integers or floats")
     return result
 
@@ -96,7 +117,10 @@ def _promoted(*tiers: frozenset[DType]) -> DType | None:
     for dtypes in filter(None, tiers):
         kind = max(_KINDS[dtype.kind] for dtype in dtypes)
         if result is None or kind > _KINDS[result.kind]:
-            result = np.result_type(*(d for d in dtypes if _KINDS[d.kind] == kind))
+            highest = [dtype for dtype in dtypes if _KINDS[dtype.kind] == kind]
+            if len(highest) > 1:  # bfloat16 goes with any other float as float32 does.
+                highest = [float32 if dtype.kind == "V" else dtype for dtype in highest]
+            result = np.result_type(*highest)
     return result
 
 

@@ -56,7 +56,7 @@ def filled(shape: Sequence[int], value: Any, dtype: DType, device: DeviceLike | 
 
 def stretched(array: Any, shape: tuple[int, ...]) -> Any:
     """`np.broadcast_to`, but as writable as the array is."""
-    if array.size == 1 and isinstance(array, np.ndarray):
+    if array.size == 1 and isinstance(array, np.ndarray) and array.dtype.kind != "V":
         return np.ndarray(shape, array.dtype, array.data, 0, (0,) * len(shape))
     view = np.broadcast_to(array, shape)
     if isinstance(array, np.ndarray):
@@ -68,7 +68,7 @@ def accurate_sum(array: Any, dims: tuple[int, ...], keepdim: bool) -> Any:
     """NumPy adds in pairs only along memory. Across it the error grows, so use more digits."""
     if array.size <= _SHORT_SUM and type(array) is np.ndarray:
         return _add_up(array, dims, array.dtype, None, keepdim)
-    if array.size <= _SHORT_SUM or array.dtype.kind != "f":
+    if array.size <= _SHORT_SUM or array.dtype.kind not in "fV":
         return array.sum(dims, array.dtype, keepdims=keepdim)
     last = tuple(range(array.ndim - len(dims), array.ndim))
     wide = array.dtype if dims == last and array.flags.c_contiguous else np.float64

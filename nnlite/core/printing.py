@@ -83,7 +83,7 @@ class _Grid:
             values = values.take(range(-edge, edge), axis)
             values = np.roll(values, edge, axis)
         self.notation, measured = "", values.ravel()
-        if values.dtype.kind == "f":
+        if values.dtype.kind in "fV":
             measured = measured[np.isfinite(measured) & (measured != 0)]
             self.notation = _notation(abs(measured).astype(np.float64))
         self.width = max((len(format(x, self.notation)) for x in measured.tolist()), default=1)

@@ -5,11 +5,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -17,11 +18,11 @@ import numpy as np
 
 from nnlite.core import tracing
 from nnlite.core.device import Array
-from nnlite.core.dtypes import DType, float16, float32
+from nnlite.core.dtypes import DType, float32
 from nnlite.core.grad_mode import mode
 from nnlite.core.numerics import without_warnings
 from nnlite.core.op import Formula, Op, Options
-from nnlite.core.primitives import ADD
+from nnlite.core.primitives import ADD, CAST
 from nnlite.core.tensor_base import wrap
 from nnlite.core.variadic import Variadic
 from nnlite_kernels import interrupts, settings
@@ -53,8 +54,8 @@ def stand_in(op: Op, arrays: Sequence[Any], needs: Sequence[Any], options: Optio
             break
     else:
         return None
-    if first.dtype.type is np.float16 and op.is_differentiable and op.kind not in ("view", "copy"):
-        return _in_float32(op, arrays, needs, options)
+    if first.itemsize == 2 and first.dtype.kind in "fV" and op.kind not in ("view", "copy"):
+        return _in_float32(op, first.dtype, arrays, needs, options)
     if not settings.enabled:
         return None
     if kernel := _back_end(isinstance(first, np.ndarray)).OPS.get(op.name):
@@ -144,28 +145,60 @@ def free_name(definition: Formula) -> str:
     return f"{definition.__module__}.{name}" if name in _back_end(True).BUILT_IN else name
 
 
-def _in_float32(op: Op, arrays: Sequence[Any], needs: Sequence[Any], options: Options) -> Any:
-    """float16 overflows at 65,504, so an op and its gradient work in float32, and round once."""
-    wide = [_converted(x, float16, float32) for x in arrays]
-    value, shortcut = stand_in(op, wide, needs, options) or op.forward(wide, needs, options)
+def _in_float32(
+    op: Op, half: DType, arrays: Sequence[Any], needs: Sequence[Any], options: Options
+) -> Any:
+    """16 bits are too few to sum in, so an op and its gradient work in float32, and round once."""
+    if not op.is_differentiable:  # So that x == 0.1 holds for the x that was made from 0.1.
+        rounded = without_warnings().run
+        arrays = [float(rounded(half.type, x)) if type(x) is float else x for x in arrays]
+    wide = [_converted(x, half, float32) for x in arrays]
+    with _short_factors(op, half):
+        value, shortcut = stand_in(op, wide, needs, options) or op.forward(wide, needs, options)
     results = value if type(value) is tuple else (value,)
+    # What the derivatives read of the inputs is kept short, and widened again.
+    saved = op.save(needs, (*arrays, *results)) if any(needs) and not shortcut else {}
+    facts = {"input_shape": np.shape(arrays[0]), **options}
+    shapes = [getattr(x, "shape", ()) for x in arrays]
 
     def backward(needs: Sequence[bool], *grads: Array) -> Any:
-        given = [_converted(g, float16, float32) for g in grads]
+        given = [_converted(g, half, float32) for g in grads]
         if shortcut:
-            return shortcut(needs, *given)
-        known = {"input_shape": np.shape(wide[0]), **options, **op.save(needs, (*wide, *results))}
-        found = without_warnings().run(op.backward, needs, given, known)
-        return [None if g is None else g.copy() for g in found]
+            with _short_factors(op, half):
+                return shortcut(needs, *given)
+        known = facts | {name: _converted(x, half, float32) for name, x in saved.items()}
+        if found := stand_in_backward(op, needs, given, known):
+            found = [g if g is None else g.array for g in found]
+        else:
+            found = without_warnings().run(op.backward, needs, given, known)
+        # One that is still to be summed over a broadcast keeps its digits.
+        return [
+            g if g is None else _converted(g, float32, half) if g.shape == shape else g.copy()
+            for g, shape in zip(found, shapes, strict=False)
+        ]
 
-    narrow = [_converted(y, float32, float16) for y in results]
+    narrow = [_converted(y, float32, half) for y in results]
     return tuple(narrow) if type(value) is tuple else narrow[0], backward
+
+
+@contextlib.contextmanager
+def _short_factors(op: Op, half: DType) -> Iterator[None]:
+    """Tell the kernels of an op that is one sum of products that they may multiply in `half`."""
+    is_product = op.name in ("linear", "matmul", "conv2d", "conv_transpose2d")
+    name = half.type.__name__ if is_product else ""
+    before, settings.factors.dtype = settings.factors.dtype, name
+    try:
+        yield
+    finally:
+        settings.factors.dtype = before
 
 
 def _converted(x: Any, source: DType, target: DType) -> Any:
     if not hasattr(x, "dtype") or x.dtype != source:
         return x
-    return without_warnings().run(x.astype, target)
+    options = {"dtype": target}
+    found = stand_in(CAST, [x], (), options) if x.ndim else None
+    return (found or CAST.forward([x], (), options))[0]
 
 
 def run_draw(name: str, dtype: DType, *arguments: Any) -> Array | None:

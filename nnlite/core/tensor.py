@@ -115,7 +115,7 @@ class Tensor(TensorBase, Methods):
         return -1 if self.device.index is None else self.device.index
 
     def is_floating_point(self) -> builtins.bool:
-        return self.array.dtype.kind == "f"
+        return self.array.dtype.kind in "fV"
 
     def is_contiguous(self, memory_format: MemoryFormat = contiguous_format) -> builtins.bool:
         return memory_format.describes(self.array)
@@ -275,6 +275,9 @@ class Tensor(TensorBase, Methods):
 
     def half(self, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
         return self._as(dtypes.float16, memory_format)
+
+    def bfloat16(self, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
+        return self._as(dtypes.named("bfloat16"), memory_format)
 
     def long(self, *, memory_format: MemoryFormat = preserve_format) -> Tensor:
         return self._as(dtypes.int64, memory_format)

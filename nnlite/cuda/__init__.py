@@ -141,8 +141,8 @@ def get_device_capability(device: DeviceLike | int | None = None) -> tuple[int, 
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
-    """False: there are no bfloat16 tensors."""
-    return False
+    """Whether there is a GPU. Without `including_emulation` it must have bfloat16 products."""
+    return is_available() and (including_emulation or get_device_capability() >= (8, 0))
 
 
 def set_device(device: DeviceLike | int) -> None:

@@ -76,6 +76,6 @@ def _kinds(values: list[Any]) -> set[str]:
     arrays = [x.array for x in leaves(values, Tensor)]
     tests: dict[str, Any] = {"NaN": np.isnan, "∞": np.isposinf, "−∞": np.isneginf}
     suspects = [
-        array for array in arrays if array.dtype.kind == "f" and not np.isfinite(array).all()
+        array for array in arrays if array.dtype.kind in "fV" and not np.isfinite(array).all()
     ]
     return {kind for kind, test in tests.items() for array in suspects if test(array).any()}

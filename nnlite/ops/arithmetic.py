@@ -70,7 +70,7 @@ def flat(g: Any) -> Any:
 
 
 def _truncated_quotient(a: Any, b: Any) -> Any:
-    return np.trunc(a / b) if np.result_type(a, b).kind == "f" else (a - np.fmod(a, b)) // b
+    return np.trunc(a / b) if np.result_type(a, b).kind in "fV" else (a - np.fmod(a, b)) // b
 
 
 ZEROS_LIKE = Op("zeros_like", lambda x: np.zeros_like(x))
@@ -122,7 +122,7 @@ POW = Op("pow", lambda a, b: a**b, _slope_in_base, _slope_in_exponent)
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """x to the power `exponent`."""
     a, b = (pair if is_tensor(input) else tensor_pair)("pow", input, exponent)
-    if a.array.dtype.kind == "f":
+    if a.array.dtype.kind in "fV":
         return apply(POW, a, b)
     if (read("pow", b) < 0).any():
         raise ValueError("pow: got an integer to a negative power, expected floats. Use .float()")
@@ -141,7 +141,8 @@ def where(condition: TensorLike, input: Any = None, other: Any = None) -> Any:
     a, b = pair("where", input, other)
     if (mask := read("where", condition)).array.dtype.kind != "b":
         raise TypeError(f"where: got a condition of dtype {mask.dtype}, expected bool")
-    if type(mask.array) is not type((chosen := a if is_tensor(a) else b).array):
+    chosen = a if is_tensor(a) else b  # NumPy would widen bfloat16 that stands beside a number.
+    if type(mask.array) is not type(chosen.array) or chosen.array.dtype.kind == "V":
         mask, a, b = colocated("where", condition, *tensor_pair("where", a, b))
     broadcast_shape("where", mask.array.shape, chosen.array.shape, getattr(b, "shape", ()))
     return apply(WHERE, mask, a, b)
@@ -154,7 +155,7 @@ def masked_fill(input: TensorLike, mask: TensorLike, value: Operand) -> Tensor:
     if mask.dtype.kind != "b":
         raise TypeError(f"masked_fill: got a mask of dtype {mask.dtype}, expected bool")
     broadcast_shape("masked_fill", x.array.shape, mask.array.shape)
-    if type(value) not in (int, float) or x.array.dtype.kind != "f":
+    if type(value) not in (int, float) or x.array.dtype.kind not in "fV":
         value = read_for("masked_fill", value, x.dtype)
     return where(mask, value, x)
 
@@ -279,7 +280,7 @@ def _with_limit(op: str, input: Operand, limit: Any) -> tuple[Tensor, Any]:
 def divisible(op: str, x: Operand, other: Operand) -> tuple[Any, Any]:
     a, b = pair(op, x, other)
     _refuse_booleans(op, a)
-    if (a if is_tensor(a) else b).array.dtype.kind != "f" and not read(op, b).array.all():
+    if (a if is_tensor(a) else b).array.dtype.kind not in "fV" and not read(op, b).array.all():
         raise ZeroDivisionError(f"{op}: got an integer divisor of 0")
     return a, b
 

@@ -104,7 +104,7 @@ def _shared_heads(op: str, x: Tensor, q: Tensor) -> Tensor:
 
 def _checked_mask(op: str, given: TensorLike, q: Tensor, shape: Shape) -> Tensor:
     mask = read(op, given)
-    if mask.dtype.kind not in "bf":
+    if mask.dtype.kind not in "bfV":
         raise TypeError(f"{op}: got a mask of dtype {mask.dtype}, expected bool or {q.dtype}")
     pairs = zip(mask.shape[::-1], shape[::-1], strict=False)
     if mask.ndim > len(shape) or any(size not in (1, full) for size, full in pairs):

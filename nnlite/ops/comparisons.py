@@ -39,7 +39,7 @@ ISCLOSE = Op("isclose", lambda a, b, **tolerances: np.isclose(a, b, **tolerances
 
 def _bitwise(op: Op, *operands: Any) -> Tensor:
     for x in operands:
-        if is_tensor(x) and x.array.dtype.kind == "f":
+        if is_tensor(x) and x.array.dtype.kind in "fV":
             raise TypeError(f"{op.name}: got dtype {x.dtype}, expected booleans or integers")
     return apply(op, *operands)
 

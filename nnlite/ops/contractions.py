@@ -28,7 +28,7 @@ from nnlite.ops.operands import (
     same_dtype,
     tensor_pair,
 )
-from nnlite.ops.precision import widened
+from nnlite.ops.precision import autocast_as, widened
 from nnlite.ops.products import bmm, matmul, mm, outer
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def _added(op: str, input: TensorLike, product: Tensor, beta: float, alpha: floa
         raise ValueError(
             f"{op}: got shape {x.shape}, expected one that stretches to {product.shape}"
         )
-    if x.dtype.kind != "f":
+    if x.dtype.kind not in "fV":
         beta, alpha = x.dtype.type(beta).item(), x.dtype.type(alpha).item()
     if beta == 0:  # x may then hold anything, even NaN.
         x = x.masked_fill(x.new_ones((), dtype=dtypes.bool_), 0)
@@ -95,6 +95,7 @@ def addbmm(
 
 
 @export
+@autocast_as("mv")
 def mv(input: TensorLike, vec: TensorLike) -> Tensor:
     """A matrix times a vector."""
     a, b = read("mv", input), read("mv", vec)

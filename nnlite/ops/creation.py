@@ -117,8 +117,8 @@ def _copied(op: str, data: Any, options: Options) -> Tensor:
     except ValueError as error:
         raise ValueError(f"{op}: got rows of different lengths, expected a regular grid") from error
     dtype = dtypes.checked(op, array.dtype)
-    if dtype.kind == "f":
-        dtype = np.result_type(*_float_dtypes(data) or [dtypes.get_default_dtype()])
+    if dtype.kind in "fV":
+        dtype = dtypes.promote(_float_dtypes(data))
     if array.size and options.get("dtype") is not None:
         for extreme in (array.min().item(), array.max().item()):
             dtypes.check_fits(op, extreme, dtype_from(op, options, dtype))
@@ -145,7 +145,7 @@ def _float_dtypes(data: Any) -> set[DType]:
         if isinstance(data, int)
         else getattr(data, "dtype", dtypes.get_default_dtype())
     )
-    return {dtype} if getattr(dtype, "kind", None) == "f" else set()
+    return {dtype} if getattr(dtype, "kind", None) in ("f", "V") else set()
 
 
 @export
@@ -318,7 +318,7 @@ def arange(
         "arange", options, dtypes.promote([dtypes.int64], map(dtypes.of_number, limits))
     )
     xp = array_module(options.get("device") or _default_device)
-    if dtype.kind == "f" or {*map(type, limits)} == {int}:
+    if dtype.kind in "fV" or {*map(type, limits)} == {int}:
         return finish("arange", xp.arange(*limits), dtype, options)
     # PyTorch drops the fractions first, but for int64 alone does it count the steps after that.
     whole = [int(n) for n in limits]
@@ -342,7 +342,7 @@ def linspace(start: float, end: float, steps: int, **options: Unpack[Options]) -
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
     dtype = dtype_from("linspace", options, dtypes.get_default_dtype())
     return finish(
-        "linspace", _spaced("linspace", start, end, steps, dtype.kind != "f"), dtype, options
+        "linspace", _spaced("linspace", start, end, steps, dtype.kind not in "fV"), dtype, options
     )
 
 
@@ -353,7 +353,7 @@ def logspace(
 ) -> Tensor:
     """`base` to each power of `linspace`."""
     dtype = dtype_from("logspace", options, dtypes.get_default_dtype())
-    powers = _spaced("logspace", start, end, steps, dtype.kind != "f")
+    powers = _spaced("logspace", start, end, steps, dtype.kind not in "fV")
     return finish("logspace", float(base) ** powers, dtype, options)
 
 

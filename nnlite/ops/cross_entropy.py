@@ -112,7 +112,7 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"{op}: got label_smoothing={label_smoothing}, expected 0 to 1")
     given = read(op, target)
-    if given.array.dtype.kind == "f" and given.ndim == logits.ndim:
+    if given.array.dtype.kind in "fV" and given.ndim == logits.ndim:
         return against_probabilities(
             logits, target, weight, ignore_index, reduction, label_smoothing
         )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnlite.core.apply import apply
+from nnlite.core.dtypes import float_info
 from nnlite.core.numerics import special
 from nnlite.core.op import Op
 from nnlite.core.primitives import EXP, LOG, WHERE
@@ -221,6 +222,6 @@ def nan_to_num(
     x = read("nan_to_num", input)
     if not x.is_floating_point():
         return x.clone()
-    largest = float(np.finfo(x.dtype).max)
+    largest = float(float_info(x.dtype).max)
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
     return apply(NAN_TO_NUM, x, nan=nan or 0.0, high=high, low=low)

@@ -15,6 +15,7 @@ import numpy as np
 from nnlite.core import dtypes
 from nnlite.core.apply import apply
 from nnlite.core.device import is_array
+from nnlite.core.dtypes import is_half
 from nnlite.core.grad_mode import mode
 from nnlite.core.numerics import module_of
 from nnlite.core.op import Op
@@ -63,7 +64,7 @@ def _taken(x: Any, *indices: Any, dims: Shape) -> Any:
 
 def _added(values: Any, index: Index, shape: Shape) -> Any:
     xp = module_of(values)
-    total = xp.zeros(shape, np.float32 if values.dtype == np.float16 else values.dtype)
+    total = xp.zeros(shape, np.float32 if is_half(values.dtype) else values.dtype)
     xp.add.at(total, index, values.astype(total.dtype, copy=False))
     return total.astype(values.dtype, copy=False)
 

@@ -13,9 +13,9 @@ class finfo:
 
     def __init__(self, dtype: DType | None = None, /) -> None:
         dtype = dtypes.get_default_dtype() if dtype is None else dtypes.checked("finfo", dtype)
-        if dtype.kind != "f":
+        if dtype.kind not in "fV":
             raise TypeError(f"finfo: got dtype {dtype}, expected a float dtype. Use iinfo")
-        info = np.finfo(dtype)
+        info = dtypes.float_info(dtype)
         self.min, self.max, self.eps = float(info.min), float(info.max), float(info.eps)
         self.tiny = self.smallest_normal = float(info.tiny)
         self.bits, self.resolution = info.bits, 10.0**-info.precision

@@ -34,6 +34,7 @@ from nnlite.ops.operands import (
     read_for,
     same_dtype,
 )
+from nnlite.ops.precision import autocast_as
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -104,11 +105,13 @@ def _are_vectors(op: str, A: TensorLike, B: TensorLike) -> bool:
     return read(op, B).ndim == 1 or B.shape == read(op, A).shape[:-1]
 
 
+@autocast_as("linear_algebra")
 def inv(A: TensorLike) -> Tensor:
     """The inverse."""
     return apply(INV, matrices("inv", A, square=True))
 
 
+@autocast_as("linear_algebra")
 def solve(A: TensorLike, B: TensorLike, *, left: bool = True) -> Tensor:
     """The X of A·X = B, or of X·A = B if not `left`. B may hold vectors."""
     if left and _are_vectors("solve", A, B):
@@ -117,6 +120,7 @@ def solve(A: TensorLike, B: TensorLike, *, left: bool = True) -> Tensor:
     return x if left else x.mT
 
 
+@autocast_as("linear_algebra")
 def solve_triangular(
     A: TensorLike, B: TensorLike, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
@@ -128,16 +132,19 @@ def solve_triangular(
     return x if left else x.mT
 
 
+@autocast_as("linear_algebra")
 def det(input: TensorLike) -> Tensor:
     """The determinant."""
     return apply(DET, matrices("det", input, square=True))
 
 
+@autocast_as("linear_algebra")
 def slogdet(input: TensorLike) -> SignedLog:
     """The sign of the determinant, and the logarithm of its size."""
     return SignedLog(*SLOGDET(matrices("slogdet", input, square=True)))
 
 
+@autocast_as("linear_algebra")
 def logdet(input: TensorLike) -> Tensor:
     """The logarithm of the determinant."""
     sign, size = SLOGDET(matrices("logdet", input, square=True))
@@ -145,12 +152,14 @@ def logdet(input: TensorLike) -> Tensor:
     return result
 
 
+@autocast_as("linear_algebra")
 def cholesky(input: TensorLike, upper: bool = False) -> Tensor:
     """The lower triangle L with L·Lᵀ = x, or its transpose. x must be positive definite."""
     x = matrices("cholesky", input, square=True)
     return apply(CHOLESKY, x.mT).mT if upper else apply(CHOLESKY, x)
 
 
+@autocast_as("linear_algebra")
 def cholesky_ex(A: TensorLike, *, upper: bool = False, check_errors: bool = False) -> Cholesky:
     """`cholesky`, and for each matrix 0, or the order of the first minor that is not positive.
 
@@ -164,6 +173,7 @@ def cholesky_ex(A: TensorLike, *, upper: bool = False, check_errors: bool = Fals
     return Cholesky(cholesky(x.where(good, identity_like(x)), upper).where(good, math.nan), info)
 
 
+@autocast_as("linear_algebra")
 def cholesky_solve(input: TensorLike, input2: TensorLike, upper: bool = False) -> Tensor:
     """The X of A·X = x, where `input2` is A's Cholesky factor."""
     factor, b = system("cholesky_solve", input2, input)
@@ -172,6 +182,7 @@ def cholesky_solve(input: TensorLike, input2: TensorLike, upper: bool = False) -
     return apply(SOLVE_TRIANGULAR, lower.mT, half, upper=True)
 
 
+@autocast_as("linear_algebra")
 def cholesky_inverse(input: TensorLike, upper: bool = False) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is x."""
     x = matrices("cholesky_inverse", input, square=True)
@@ -185,16 +196,19 @@ def _lower(op: str, A: TensorLike, triangle: str) -> Tensor:
     return x if triangle.upper() == "L" else x.mT
 
 
+@autocast_as("linear_algebra")
 def eigh(A: TensorLike, UPLO: str = "L") -> Eigen:
     """A symmetric matrix's eigenvalues, smallest first, and its eigenvectors as columns."""
     return Eigen(*EIGH(_lower("eigh", A, UPLO)))
 
 
+@autocast_as("linear_algebra")
 def eigvalsh(A: TensorLike, UPLO: str = "L") -> Tensor:
     """The eigenvalues of `eigh` alone."""
     return apply(EIGVALSH, _lower("eigvalsh", A, UPLO))
 
 
+@autocast_as("linear_algebra")
 def qr(A: TensorLike, mode: str = "reduced") -> Orthogonal:
     """Q·R = A, with orthonormal columns in Q and an upper triangle R. "complete" squares Q."""
     x = matrices("qr", A)
@@ -204,11 +218,13 @@ def qr(A: TensorLike, mode: str = "reduced") -> Orthogonal:
     return Orthogonal(x.new_zeros(0) if mode == "r" else q, r)
 
 
+@autocast_as("linear_algebra")
 def svd(A: TensorLike, full_matrices: bool = True, *, driver: None = None) -> Singular:
     """U·diag(S)·Vh = A, with orthonormal U and Vh, and the largest singular value first."""
     return Singular(*SVD(matrices("svd", A), full_matrices=full_matrices))
 
 
+@autocast_as("linear_algebra")
 def svdvals(A: TensorLike, *, driver: None = None) -> Tensor:
     """The singular values of `svd` alone."""
     return apply(SVDVALS, matrices("svdvals", A))
@@ -227,6 +243,7 @@ def _symmetric(x: Tensor) -> Tensor:
     return x + (x.tril() + x.tril(-1).mT - x).detach()
 
 
+@autocast_as("linear_algebra")
 def pinv(
     A: TensorLike,
     rcond: Operand | None = None,
@@ -243,6 +260,7 @@ def pinv(
     return apply(PINV, _symmetric(x) if hermitian else x, *limits)
 
 
+@autocast_as("linear_algebra")
 def matrix_rank(
     A: TensorLike,
     tol: Operand | None = None,
@@ -262,6 +280,7 @@ def matrix_rank(
     return (values > limits[0][..., None].maximum(limits[1][..., None] * values[..., :1])).sum(-1)
 
 
+@autocast_as("linear_algebra")
 def lstsq(
     A: TensorLike, B: TensorLike, rcond: float | None = None, *, driver: str | None = None
 ) -> LeastSquares:
@@ -283,6 +302,7 @@ def lstsq(
     )
 
 
+@autocast_as("linear_algebra")
 def matrix_exp(input: TensorLike) -> Tensor:
     """I + x + x²/2! + x³/3! + ..."""
     return apply(MATRIX_EXP, matrices("matrix_exp", input, square=True))

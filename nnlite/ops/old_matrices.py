@@ -9,6 +9,7 @@ from nnlite.ops.exporting import export
 from nnlite.ops.operands import (
     TensorLike,
 )
+from nnlite.ops.precision import autocast_as
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -26,24 +27,28 @@ class Solved(NamedTuple):
 
 
 @export
+@autocast_as("linear_algebra")
 def inverse(input: TensorLike) -> Tensor:
     """`linalg.inv`."""
     return matrices.inv(matrices.matrices("inverse", input, square=True))
 
 
 @export
+@autocast_as("linear_algebra")
 def pinverse(input: TensorLike, rcond: float = 1e-15) -> Tensor:
     """`linalg.pinv`."""
     return matrices.pinv(matrices.matrices("pinverse", input), rcond)
 
 
 @export
+@autocast_as("linear_algebra")
 def qr(input: TensorLike, some: bool = True) -> matrices.Orthogonal:
     """`linalg.qr`, "reduced" if `some`."""
     return matrices.qr(input, "reduced" if some else "complete")
 
 
 @export
+@autocast_as("linear_algebra")
 def svd(input: TensorLike, some: bool = True, compute_uv: bool = True) -> Singular:
     """`linalg.svd`, but with V for its transpose. Without `compute_uv`, U and V hold zeros."""
     x = matrices.matrices("svd", input)
@@ -55,6 +60,7 @@ def svd(input: TensorLike, some: bool = True, compute_uv: bool = True) -> Singul
 
 
 @export
+@autocast_as("linear_algebra")
 def triangular_solve(
     input: TensorLike,
     A: TensorLike,

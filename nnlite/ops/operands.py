@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, Union
 
 import numpy as np
 
-from nnlite.core import dtypes, printing
+from nnlite.core import autocast, dtypes, printing
 from nnlite.core.apply import apply
 from nnlite.core.device import Array, DeviceLike, array_module, is_array, move
 from nnlite.core.dtypes import DType
@@ -81,7 +81,7 @@ def read_for(op: str, x: object, dtype: DType) -> Tensor:
 def floating(op: str, x: object) -> Tensor:
     """`x` as a float tensor. Integers and booleans become the default float."""
     x = read(op, x)
-    return x if x.array.dtype.kind == "f" else cast(x, dtypes.get_default_dtype())
+    return x if x.array.dtype.kind in "fV" else cast(x, dtypes.get_default_dtype())
 
 
 def integers(op: str, what: str, x: object) -> Tensor:
@@ -116,7 +116,7 @@ def transfer(x: Tensor, device: DeviceLike | None) -> Tensor:
 
 def colocated(op: str, *values: object) -> list[Tensor]:
     """The values as tensors on one device. Arrays and single numbers follow the tensors."""
-    if _agree(values, "biuf"):
+    if _agree(values, "biufV"):
         return list(values)  # type: ignore[arg-type]
     tensors = [read(op, value) for value in values]
     for host in tensors:
@@ -156,7 +156,7 @@ def _agree(values: Sequence[object], kinds: str, none_too: bool = False) -> bool
 
 def promoted(op: str, *values: object, to_float: bool = False) -> list[Tensor]:
     """The values as tensors of one dtype, by PyTorch's rules, on one device."""
-    if _agree(values, "f" if to_float else "biuf"):
+    if _agree(values, "f" if to_float else "biufV"):
         return list(values)  # type: ignore[arg-type]
     beside_tensor = any(map(is_tensor, values))
     tensors, with_axes, without, weak = [], [], [], []
@@ -167,7 +167,7 @@ def promoted(op: str, *values: object, to_float: bool = False) -> list[Tensor]:
             weak.append(dtypes.of_number(value))
             continue
         tensors.append(x := read(op, value))
-        if x is not value and beside_tensor and x.array.dtype.kind == "f":
+        if x is not value and beside_tensor and x.array.dtype.kind in "fV":
             weak.append(dtypes.get_default_dtype())
         elif x.array.ndim:
             with_axes.append(x.array.dtype)
@@ -205,7 +205,7 @@ def pair(op: str, a: Any, b: Any, to_float: bool = False) -> tuple[Any, Any]:
         if y is None:
             if _goes_with(b, x.dtype, to_float):
                 return a, b
-        elif x.dtype is y.dtype and type(x) is type(y) and (not to_float or x.dtype.kind == "f"):
+        elif x.dtype is y.dtype and type(x) is type(y) and (not to_float or x.dtype.kind in "fV"):
             if x.shape != y.shape:
                 broadcast_shape(op, x.shape, y.shape)
             return a, b
@@ -216,10 +216,10 @@ def pair(op: str, a: Any, b: Any, to_float: bool = False) -> tuple[Any, Any]:
 
 def _goes_with(number: object, dtype: DType, to_float: bool) -> bool:
     if type(number) is int:
-        return (dtype.kind == "f" or (dtype is dtypes.int64 and not to_float)) and (
+        return (dtype.kind in "fV" or (dtype is dtypes.int64 and not to_float)) and (
             -(2**63) <= number < 2**63
         )
-    return type(number) is float and dtype.kind == "f"
+    return type(number) is float and dtype.kind in "fV"
 
 
 def tensor_pair(op: str, a: object, b: object, to_float: bool = False) -> tuple[Tensor, Tensor]:
@@ -243,11 +243,16 @@ def same_dtype(op: str, *values: object, kinds: str = "f") -> Sequence[Any]:
     given = [x for x in values if x is not None]
     tensors = colocated(op, *given)
     fixed = [
-        x.dtype for x, v in zip(tensors, given, strict=True) if is_tensor(v) or x.dtype.kind != "f"
+        x.dtype
+        for x, v in zip(tensors, given, strict=True)
+        if is_tensor(v) or x.dtype.kind not in "fV"
     ]
     dtype = fixed[0] if fixed else tensors[0].dtype
+    if op != "grad" and autocast.reconciles(tensors):
+        passed = iter(tensors)
+        return [None if x is None else next(passed) for x in values]
     if (
-        dtype.kind not in kinds
+        dtype.kind.replace("V", "f") not in kinds
         or any(other != dtype for other in fixed)
         or not all(dtypes.can_hold(dtype, x.dtype) for x in tensors)
     ):

@@ -18,6 +18,7 @@ from nnlite.ops.operands import (
     read,
     same_dtype,
 )
+from nnlite.ops.precision import autocast_as
 from nnlite.ops.sampling import rand_like
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ def softshrink(input: Operand, lambd: float = 0.5) -> Tensor:
 
 
 @export
+@autocast_as("prelu")
 def prelu(input: TensorLike, weight: TensorLike) -> Tensor:
     """x above 0, and weight·x elsewhere. There is one weight, or one for each channel."""
     x, w = same_dtype("prelu", input, weight)

@@ -9,6 +9,7 @@ from nnlite.core.apply import apply
 from nnlite.core.primitives import MATMUL
 from nnlite.ops.exporting import export
 from nnlite.ops.operands import TensorLike, promoted, same_dtype
+from nnlite.ops.precision import autocast_as
 from nnlite.ops.sparse import SparseTensor
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ def bmm(input: TensorLike, mat2: TensorLike) -> Tensor:
 
 
 @export
+@autocast_as("dot")
 def dot(input: TensorLike, other: TensorLike) -> Tensor:
     """The inner product of two vectors."""
     return matmul(*_with_axes("dot", 1, input, other))

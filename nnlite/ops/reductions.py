@@ -162,7 +162,7 @@ def _cumsum(x: Tensor, dim: int) -> Tensor:
 
 
 def _running_sum(x: Any, *, dim: int) -> Any:
-    wide = np.float64 if x.dtype.kind == "f" else x.dtype  # Or late terms are rounded away.
+    wide = np.float64 if x.dtype.kind in "fV" else x.dtype  # Or late terms are rounded away.
     return x.cumsum(dim, wide).astype(x.dtype, copy=False)
 
 

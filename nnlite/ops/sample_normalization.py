@@ -18,7 +18,7 @@ from nnlite.ops.operands import (
 )
 from nnlite.ops.padding import pad
 from nnlite.ops.pooling import avg_pool2d
-from nnlite.ops.precision import widened
+from nnlite.ops.precision import autocast_as, widened
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -52,6 +52,7 @@ def group_norm(
 
 
 @export
+@autocast_as("instance_norm")
 def instance_norm(
     input: TensorLike,
     running_mean: TensorLike | None = None,

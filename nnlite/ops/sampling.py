@@ -44,7 +44,7 @@ def set_rng_state(new_state: Sequence[int]) -> None:
 
 def _float_dtype(op: str, options: Options) -> DType:
     dtype = dtype_from(op, options, dtypes.get_default_dtype())
-    if dtype.kind != "f":
+    if dtype.kind not in "fV":
         raise TypeError(f"{op}: got dtype {dtype}, expected a float dtype")
     return dtype
 
@@ -246,7 +246,7 @@ def _check_positive(op: str, name: str, value: float) -> None:
 def exponential_(x: Tensor, /, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill x with the waits between events that come at the rate `lambd`. None is 0."""
     _check_positive("exponential_", "lambd", lambd)
-    least = np.finfo(_float_dtype("exponential_", {"dtype": x.dtype})).smallest_subnormal
+    least = dtypes.float_info(_float_dtype("exponential_", {"dtype": x.dtype})).smallest_subnormal
     draws = next_stream(generator).exponential(1 / lambd, x.shape)
     return _fill("exponential_", x, np.maximum(draws, least))
 
@@ -286,7 +286,7 @@ def random_(
     if to is None:
         start, to = 0, start
     if to is None and x.is_floating_point():
-        to = 2 ** (np.finfo(x.dtype).nmant + 1) + 1
+        to = 2 ** (dtypes.float_info(x.dtype).nmant + 1) + 1
     elif to is None:
         to = 2 if x.dtype.kind == "b" else np.iinfo(x.dtype).max + 1
     if (low := int(start or 0)) >= to:

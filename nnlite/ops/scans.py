@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnlite.core.apply import apply
-from nnlite.core.dtypes import DType
+from nnlite.core.dtypes import DType, float_info
 from nnlite.core.numerics import module_of
 from nnlite.core.op import Op
 from nnlite.core.primitives import (
@@ -66,7 +66,7 @@ def _carried_back(g: Any, factors: Any, dim: int) -> Any:
 
 
 def _shares(g: Any, x: Any, result: Any, dim: int) -> Any:
-    total = WHERE(result == -math.inf, float(np.finfo(result.dtype).min), result)
+    total = WHERE(result == -math.inf, float(float_info(result.dtype).min), result)
     return EXP(x - total) * _carried_back(g, EXP(total - _shifted(total, dim, 1, math.inf)), dim)
 
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from nnlite.core.dtypes import DType
+from nnlite.core.dtypes import DType, float_info
 from nnlite.ops.activations import elu, softmax, softplus
 from nnlite.ops.arithmetic import where
 from nnlite.ops.exporting import export
@@ -99,7 +97,7 @@ def gumbel_softmax(
     """
     x = floating("gumbel_softmax", logits)
     dim = axis("gumbel_softmax", dim, x.ndim)
-    uniform = rand(x.shape, dtype=x.dtype, device=x.device).clamp(min=np.finfo(x.dtype).tiny)
+    uniform = rand(x.shape, dtype=x.dtype, device=x.device).clamp(min=float_info(x.dtype).tiny)
     soft = softmax((x - (-uniform.log()).log()) / tau, dim)
     if not hard:
         return soft

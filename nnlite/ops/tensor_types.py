@@ -50,7 +50,8 @@ _PREFIXES = {
 
 
 def name_of(dtype: DType, device: Device) -> str:
-    return f"torch.{'cuda.' * (device.type == 'cuda')}{_PREFIXES[dtype]}Tensor"
+    prefix = "BFloat16" if dtype.kind == "V" else _PREFIXES[dtype]
+    return f"torch.{'cuda.' * (device.type == 'cuda')}{prefix}Tensor"
 
 
 def types_on(device: Device, module: str) -> list[TensorType]:

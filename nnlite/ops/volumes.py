@@ -13,6 +13,7 @@ from nnlite.ops.operands import (
     same_dtype,
 )
 from nnlite.ops.per_axis import per_axis
+from nnlite.ops.precision import autocast_as
 from nnlite.ops.windows import OVERLAP_ADD, WINDOWS, check_fit, pad_images, resolve_padding
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ def conv3d(
 
 
 @export
+@autocast_as("conv_transpose3d")
 def conv_transpose3d(
     input: TensorLike,
     weight: TensorLike,

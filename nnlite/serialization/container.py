@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from nnlite.core.device import Array
+from nnlite.core.dtypes import named
 
 FORMAT_VERSION = 2
 _LONGEST_HEADER = 100_000_000  # safetensors reads no more.
@@ -90,19 +91,13 @@ def _checksum(structure: str, arrays: dict[str, Array]) -> int:
     crc = zlib.crc32(structure.encode())
     for key, array in sorted(arrays.items()):
         crc = zlib.crc32(json.dumps([key, array.dtype.name, array.shape]).encode(), crc)
-        crc = zlib.crc32(array.reshape(-1).data, crc)
+        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
     return crc
-
-
-def from_bfloat16(halves: Array) -> Array:
-    """A bfloat16 is the upper half of a float32."""
-    whole: Array = halves.astype(np.uint32) << 16
-    return whole.view(np.float32)
 
 
 def _array(name: str, dtype: str, shape: list[int], data: bytearray) -> Array:
     if dtype == "BF16":
-        return from_bfloat16(np.frombuffer(data, "<u2")).reshape(shape)
+        return np.frombuffer(data, named("bfloat16")).reshape(shape)
     if dtype == "BOOL":
         return np.frombuffer(data, bool).reshape(shape)
     if dtype[0] not in "FIU" or not dtype[1:].isdecimal() or int(dtype[1:]) < 8:

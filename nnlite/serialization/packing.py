@@ -195,7 +195,7 @@ def _simple(value: Any) -> Any:
             return value
         case bytes() | bytearray():
             return {"bytes" if isinstance(value, bytes) else "bytearray": value.hex()}
-        case np.dtype() if value.kind in "biuf":
+        case np.dtype() if value.kind in "biuf" or value.name == "bfloat16":
             return {"dtype": value.name}
         case type() if issubclass(value, np.bool_ | np.number):
             return {"numpy_type": np.dtype(value).name}

@@ -16,12 +16,12 @@ from typing import IO, Any
 import numpy as np
 
 from nnlite.core.device import Array, Device
+from nnlite.core.dtypes import named
 from nnlite.core.tensor import Tensor
 from nnlite.data.files import BLOCK, MAX_BYTES
 from nnlite.nn.parameter import Parameter
 from nnlite.ops.creation import as_tensor
 from nnlite.ops.operands import Size
-from nnlite.serialization.container import from_bfloat16
 from nnlite.serialization.pickles import Maker, Reader, Refused, naming_damage
 
 Place = Callable[[Array, str], Tensor]
@@ -59,7 +59,6 @@ def read(name: str, file: IO[bytes], place: Place, encoding: str, max_bytes: int
 @dataclasses.dataclass
 class _Storage:
     kind: str
-    #: The values as the file has them, so bfloat16 as 16-bit integers.
     raw: Array
     home: str
     placed: Tensor | None = None
@@ -96,7 +95,10 @@ class _Reader(Reader):
         for storage, kind in _STORAGES.items():
             self.names[f"torch.{storage}Storage"] = kind
             self.names[f"torch.cuda.{storage}Storage"] = kind
-            self.names[f"torch.{kind}"] = np.dtype(kind.replace("bfloat16", "float32"))
+
+    def _look_up(self, module: str, name: str) -> Any:
+        is_dtype = module == "torch" and name in _STORAGES.values()
+        return named(name) if is_dtype else super()._look_up(module, name)
 
     def refusal(self, name: str) -> str:
         return (
@@ -112,8 +114,8 @@ class _Reader(Reader):
         if kind not in _STORAGES.values() or not isinstance(home, str) or count < 0:
             raise ValueError("it has a storage of no known kind")
         if key not in self.storages:
-            dtype = np.dtype(kind.replace("bfloat16", "uint16"))
-            self.spend(count * (4 if kind == "bfloat16" else dtype.itemsize))
+            dtype = named(kind)
+            self.spend(count * dtype.itemsize)
             self.storages[key] = _Storage(kind, np.zeros(count, dtype), home)
             self.fill(key, self.storages[key])
         return self.storages[key]
@@ -134,10 +136,7 @@ class _Reader(Reader):
     ) -> Tensor:
         if storage.placed is None:
             raw = storage.raw
-            values = from_bfloat16(raw) if storage.kind == "bfloat16" else raw
-            storage.placed = self.place(
-                raw != 0 if storage.kind == "bool" else values, storage.home
-            )
+            storage.placed = self.place(raw != 0 if storage.kind == "bool" else raw, storage.home)
         flat = storage.placed.array
         numbers = (offset, *shape[:65], *strides[:65])
         if len(shape) > 64 or not all(type(x) is int and x >= 0 for x in numbers):

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from nnlite.core.device import Array, Device
-from nnlite.core.dtypes import checked
+from nnlite.core.dtypes import checked, named
 from nnlite.core.random import Generator
 from nnlite.core.tensor import Tensor
 from nnlite.nn.parameter import Parameter
@@ -32,7 +32,7 @@ _SIMPLE: dict[str, Callable[[Any], Any]] = {
     "date": datetime.date.fromisoformat,
     "datetime": datetime.datetime.fromisoformat,
     "device": Device,
-    "dtype": np.dtype,
+    "dtype": named,
     "float": float,
     "generator": lambda state: Generator().set_state(state),
     "masked": lambda parts: np.ma.MaskedArray(*parts),

@@ -11,9 +11,10 @@ from nnlite.ops.creation import as_tensor
 
 #: rtol and atol.
 _TOLERANCES = {
-    dtypes.float16: (1e-3, 1e-5),
-    dtypes.float32: (1.3e-6, 1e-5),
-    dtypes.float64: (1e-7, 1e-7),
+    "bfloat16": (1.6e-2, 1e-5),
+    "float16": (1e-3, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
 }
 
 
@@ -80,7 +81,7 @@ def _difference(
         if getattr(a, name) != getattr(b, name):
             return f"got {name} {getattr(a, name)}, expected {getattr(b, name)}"
     if rtol is None:
-        rtol, atol = np.max([_TOLERANCES.get(x.dtype, (0, 0)) for x in (a, b)], axis=0)
+        rtol, atol = np.max([_TOLERANCES.get(x.dtype.name, (0, 0)) for x in (a, b)], axis=0)
     got, wanted = a.cpu().numpy(), b.cpu().numpy()
     if rtol or atol or a.is_floating_point():
         wrong = ~np.isclose(got.astype(float), wanted.astype(float), rtol, atol, equal_nan)

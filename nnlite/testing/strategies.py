@@ -83,7 +83,9 @@ def tensors(
     values: Any
     if np.dtype(dtype).kind == "b":
         values = rng.random(size) < 0.5
-    elif np.dtype(dtype).kind != "f" or (ties and whole[0] <= whole[1] and draw(st.booleans())):
+    elif np.dtype(dtype).kind not in "fV" or (
+        ties and whole[0] <= whole[1] and draw(st.booleans())
+    ):
         least = max(whole[0], 0) if np.dtype(dtype).kind == "u" else whole[0]
         values = rng.integers(int(least), int(whole[1]), size, endpoint=True)
     else:

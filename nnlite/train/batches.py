@@ -42,7 +42,7 @@ def beside(weight: Tensor | None, batch: Any) -> Any:
     def place(x: TensorLike) -> Tensor:
         if isinstance(x, Tensor):
             return x if type(x.array) is kind else x.to(weight.device)
-        dtype = weight.dtype if x.dtype.kind == "f" else None
+        dtype = weight.dtype if x.dtype.kind in "fV" else None
         return as_tensor(x, dtype=dtype, device=weight.device)
 
     return map_tensors(place, batch)

@@ -115,7 +115,7 @@ class Objective:
         counted = shares = each = None
         if isinstance(target, Tensor):
             counted = shares = self.padding.counted(output, target.array)
-            if self._weighs_classes and target.dtype.kind != "f":
+            if self._weighs_classes and target.dtype.kind not in "fV":
                 shares = self._class_weights(target.array, counted)
         if weight is not None:
             weight = _given_weight(weight, loss)
@@ -124,7 +124,7 @@ class Objective:
         elif shares is not None:
             weight = total_of(shares)
         elif isinstance(target, Tensor):
-            of_probabilities = self._classifies and target.array.dtype.kind == "f"
+            of_probabilities = self._classifies and target.array.dtype.kind in "fV"
             weight = target.array.size // (target.shape[1] if of_probabilities else 1)
         else:
             weight = batch_size(batch)

@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from nnlite.core import autocast
 from nnlite.core.apply import Node
 from nnlite.core.grad_mode import enable_grad, mode, no_grad
 from nnlite.core.gradients import nodes_behind
@@ -80,6 +81,7 @@ class _Segment:
 
     def __init__(self, call: Callable[[], Any], inputs: Sequence[Tensor]) -> None:
         self.call, self.random_state = call, default_generator.get_state()
+        self.dtypes = autocast.current()
         self.versions: dict[Tensor, int] = {}
         self.twins: dict[int, Node] = {}
         self.watch(inputs)
@@ -100,7 +102,7 @@ class _Segment:
                     "checkpoint: an input or a weight was changed in place, so the function "
                     "cannot run again. Change a clone()"
                 )
-            with fork_rng(), enable_grad():
+            with fork_rng(), enable_grad(), autocast.using(self.dtypes):
                 default_generator.set_state(self.random_state)
                 _, nodes = self.run()
             if [node.op.name for node in nodes] != self.names:

@@ -44,7 +44,7 @@ def make_grid(
             images.max(axes, keepdims=True),
         )
         width = np.maximum(high - low, 1e-5)
-        dtype = images.dtype if images.dtype.kind == "f" else np.float32
+        dtype = images.dtype if images.dtype.kind in "fV" else np.float32
         images = ((images.clip(low, high) - low) / width).astype(dtype)
     if len(images) == 1:
         return nnlite.as_tensor(images[0], device=batch.device)

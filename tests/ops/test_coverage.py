@@ -23,6 +23,8 @@ NOT_OPS += """ DoubleTensor HalfTensor IntTensor ShortTensor CharTensor BoolTens
 set_default_tensor_type set_default_device get_default_device is_complex promote_types result_type
 stride storage_offset data_ptr resize_ resize_as_ fill_diagonal_ pin_memory nbytes itemsize is_cpu
 get_device ndimension real sparse_coo_tensor to_sparse to_dense"""
+#: PyTorch gives no array of it, so test_half.py and test_amp.py compare it.
+NOT_OPS += " bfloat16"
 
 
 def public_ops():

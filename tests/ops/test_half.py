@@ -1,10 +1,18 @@
-"""float16 gives what float32 gives, rounded once: nothing overflows or stalls on the way."""
+"""Short floats give what float32 gives, rounded once: nothing overflows or stalls on the way."""
+
+import subprocess
+import sys
+import zlib
 
 import numpy as np
 import pytest
 
 import nnlite
+from nnlite.core.nested import leaves
 from nnlite.nn import functional as F
+from tests.ops import checks
+from tests.ops.rows import Draw
+from tests.ops.table import TABLE
 
 RNG = np.random.default_rng(0)
 WIDE, IMAGE = RNG.normal(size=(300, 300)), RNG.uniform(1, 3, (2, 2, 300, 300))
@@ -48,19 +56,79 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize("half", [nnlite.float16, nnlite.bfloat16], ids=str)
 @pytest.mark.parametrize("name", CASES)
-def test_float16_is_float32_rounded(name):
+def test_a_short_float_is_float32_rounded(name, half):
     function, values = CASES[name]
 
     def outcome(dtype):
-        x = nnlite.tensor(np.float16(values), dtype=dtype, requires_grad=True)
+        x = nnlite.tensor(np.asarray(values).astype(half), dtype=dtype, requires_grad=True)
         y = function(x)
-        y.backward(np.cos(np.arange(y.numel()) / 9e3).astype(np.float16).reshape(y.shape))
+        y.backward(np.cos(np.arange(y.numel()) / 9e3).astype(half).reshape(y.shape))
         return y.numpy(), x.grad.numpy()
 
-    for own, right in zip(outcome(nnlite.float16), outcome(nnlite.float32), strict=True):
-        assert own.dtype == np.float16 and np.isfinite(own).all()
-        np.testing.assert_allclose(own, right, 2e-3, 1e-7 + 1e-6 * abs(right).max())
+    for own, right in zip(outcome(half), outcome(nnlite.float32), strict=True):
+        assert own.dtype == half and np.isfinite(own).all()
+        rounding = 2 * nnlite.finfo(half).eps
+        np.testing.assert_allclose(np.float32(own), right, rounding, 1e-7 + 1e-6 * abs(right).max())
+
+
+@pytest.mark.parametrize("op", TABLE, ids=repr)
+def test_bfloat16_goes_wherever_float16_does(op):
+    """NumPy does not know it for a float, so any op that asks NumPy would mistake it."""
+
+    def dtypes_of(half):
+        call = op.draw(Draw(np.random.default_rng(zlib.crc32(op.name.encode())), nnlite.float32))
+        call = call.map(lambda x: checks.copy_of(x, x.array, dtype=half) if x.dtype == "f4" else x)
+        on_tensor = call.args and nnlite.is_tensor(call.args[0])
+        path = next(p for p in op.paths if on_tensor or not p.startswith("Tensor."))
+        try:
+            results = leaves(checks.apply(op, path, call), nnlite.Tensor)
+        except TypeError:
+            return "refused"
+        if losses := [y.float().sum() for y in results if y.requires_grad]:
+            sum(losses).backward()
+        return [(y.requires_grad, "half" if y.dtype == half else y.dtype) for y in results]
+
+    with checks.kernels(False):
+        assert dtypes_of(nnlite.bfloat16) == dtypes_of(nnlite.float16)
+
+
+def test_bfloat16_beside_numbers_and_other_dtypes():
+    x = nnlite.tensor([0.1, -2.0], dtype=nnlite.bfloat16)
+    assert repr(x).endswith("bfloat16)") and x.tolist() == [0.10009765625, -2]
+    assert (x == 0.1).tolist() == [True, False] and x.is_floating_point()
+    kept = x * 0.5, x + x.long(), x * x[0].double(), nnlite.where(x > 0, 0.5, x), x.clone().mul_(2)
+    assert {y.dtype for y in kept} == {nnlite.bfloat16}
+    assert [(x + y).dtype for y in (x.half(), x.float(), x.double())] == ["f4", "f4", "f8"]
+    assert nnlite.tensor([x[0], x[1]]).dtype == nnlite.randn_like(x).dtype == nnlite.bfloat16
+    assert nnlite.rand(10_000, dtype=nnlite.bfloat16).max() < 1
+    assert nnlite.finfo(nnlite.bfloat16).eps == 2**-7
+    with pytest.raises(TypeError, match="expected booleans"):
+        nnlite.tensor(np.zeros(2, "V2"))
+
+
+def test_a_model_trains_and_is_saved_in_bfloat16(tmp_path):
+    model = nnlite.nn.Sequential(nnlite.nn.Linear(4, 8), nnlite.nn.BatchNorm1d(8)).bfloat16()
+    optimizer, x = nnlite.optim.AdamW(model.parameters(), 0.05), nnlite.randn(16, 4).bfloat16()
+    for _ in range(40):
+        optimizer.zero_grad()
+        (loss := model(x).square().mean()).backward()
+        nnlite.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        nnlite.nn.utils.clip_grad_value_(model.parameters(), 0.5)
+        optimizer.step()
+    assert loss.dtype == nnlite.bfloat16 and loss < 0.1
+    nnlite.save({"model": model.state_dict(), "dtype": x.dtype, "view": x.T}, tmp_path / "saved")
+    loaded = nnlite.load(tmp_path / "saved")
+    assert loaded["dtype"] == nnlite.bfloat16 and loaded["view"].equal(x.T)
+    nnlite.testing.assert_close(loaded["model"], model.state_dict(), rtol=0, atol=0)
+
+
+def test_only_a_program_that_uses_bfloat16_waits_for_its_package():
+    program = (
+        "import nnlite, sys; nnlite.ones(2).half().sum(); assert 'ml_dtypes' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @pytest.mark.parametrize("kernels", [True, False])

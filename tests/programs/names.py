@@ -26,6 +26,7 @@ import nnlite
 
 assert F is nnlite.nn.functional and cudnn is nnlite.backends.cudnn
 assert DataLoader is nnlite.data.DataLoader and transforms is nnlite.vision.transforms
+assert torch.zeros(1, dtype=torch.bfloat16).dtype == nnlite.bfloat16
 assert torch.autograd.gradcheck is gradcheck and autocast is nnlite.cuda.amp.autocast
 assert torchvision.datasets is nnlite.vision.datasets and torch.hub is nnlite.hub
 assert torch.Tensor is nnlite.Tensor and importlib.util.find_spec("torch.optim")
@@ -50,7 +51,6 @@ for statement, kind, words in [
     ("import torch.nn.quantized", ModuleNotFoundError, "leaves out quantisation"),
     ("import torchvision.nothing", ModuleNotFoundError, "nnlite does not have torchvision.nothing"),
     ("from torch.nn import Nothing", ImportError, "nnlite"),
-    ("torch.zeros(1, dtype=torch.bfloat16)", TypeError, "nnlite does not have"),
     ("torch.nn.parallel.DistributedDataParallel(None)", NotImplementedError, "no process group"),
     ("dist.get_rank()", ValueError, "not initialized"),
     ("dist.init_process_group('gloo', rank=0, world_size=2)", NotImplementedError, "mpiexec"),

@@ -69,11 +69,6 @@ def test_mixed_precision_for_an_absent_gpu_is_off():
     assert loss.dtype == nnlite.float32 and weight.tolist() == [[-3, -3], [-3, -3]]
 
 
-def test_mixed_precision_is_never_silently_skipped():
-    with pytest.raises(NotImplementedError, match="mixed precision"):
-        nnlite.autocast("cpu")
-
-
 @pytest.mark.parametrize(
     ("actual", "expected", "words"),
     [

@@ -45,7 +45,7 @@ def test_every_dtype_and_layout(dumped):
         views = [x, x.permute(2, 0, 1), x[1:, ::2], x[:0], x[1, 2, 3], x[0, 0].expand(2, 4)]
         for ours, theirs in zip(load(dumped(views)), views, strict=True):
             assert (ours.shape, ours.tolist()) == (theirs.shape, theirs.tolist())
-            assert ours.dtype == np.dtype(kind.replace("bfloat16", "float32"))
+            assert ours.dtype.name == kind
 
 
 def test_shared_storages_and_parameters(dumped):

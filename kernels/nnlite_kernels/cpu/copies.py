@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnlite_kernels import Array, Op, Result, Value, settings
+from nnlite_kernels.cpu import halves
 from nnlite_kernels.cpu.elementwise import Loop
 from nnlite_kernels.cpu.layout import FLOAT32, copy_into, empty_in_order, is_large
 from nnlite_kernels.cpu.runtime import empty, empty_like
@@ -40,6 +41,8 @@ def clone(x: Array) -> Value | None:
 
 
 def cast(x: Array, *, dtype: Any) -> Value | None:
+    if "V" in (x.dtype.kind, dtype.kind):
+        return halves.cast(x, dtype)
     if x.size < settings.LARGE or x.dtype != MASK or dtype != FLOAT32:
         return None
     return _FROM_MASK(x)[0], None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnlite_kernels import Array, Result, settings
+from nnlite_kernels.cpu.halves import pairs_pay
 from nnlite_kernels.cpu.layout import FLOAT32, GRAIN, in_c_order
 from nnlite_kernels.cpu.products import PRODUCT_GRAIN, batched, product, thin
 from nnlite_kernels.cpu.products.dense import dense_product
@@ -74,14 +75,16 @@ def linear(x: Array, weight: Array, bias: Array | None) -> Result | None:
         if thin.FEW_ROWS < rows <= 512:
             return _modest(x, weight, bias)
 
+    pairs = pairs_pay()
+
     def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
         return (
-            product(grad, weight) if needs[0] else None,
-            product(grad.T, x) if needs[1] else None,
+            product(grad, weight, None, pairs) if needs[0] else None,
+            product(grad.T, x, None, pairs) if needs[1] else None,
             column_sums(grad) if needs[2] else None,
         )
 
-    return product(x, weight.T, bias), backward
+    return product(x, weight.T, bias, pairs), backward
 
 
 def _modest(x: Array, weight: Array, bias: Array | None) -> Result:
@@ -133,11 +136,12 @@ def matmul(a: Array, b: Array) -> Result | None:
     largest = max(a.size, a.size // a.shape[-1] * b.shape[-1], b.size // 2)
     if largest < settings.SMALL and not settings.forced:
         return None
+    pairs = pairs_pay()
 
     def backward(needs: Sequence[bool], grad: Array) -> Sequence[Array | None]:
         return (
-            batched(grad, b.mT) if needs[0] else None,
-            batched(a.mT, grad) if needs[1] else None,
+            batched(grad, b.mT, pairs) if needs[0] else None,
+            batched(a.mT, grad, pairs) if needs[1] else None,
         )
 
-    return batched(a, b), backward
+    return batched(a, b, pairs), backward

@@ -11,7 +11,7 @@ import os
 
 import cupy
 
-from nnlite_kernels import Array
+from nnlite_kernels import Array, settings
 from nnlite_kernels.cuda.layout import address, dense, empty
 
 _FLOAT = cupy.cuda.runtime.CUDA_R_32F
@@ -36,6 +36,10 @@ def product(
         raise ValueError(f"product: got {a.shape} @ {b.shape} for rows of shape {out.shape}")
     cublas = cupy.cuda.cublas
     precision = cublas.CUBLAS_COMPUTE_32F_FAST_TF32 if _wants_tf32() else cublas.CUBLAS_COMPUTE_32F
+    if settings.factors.dtype == "float16":  # The tensor cores then round nothing away.
+        precision = cublas.CUBLAS_COMPUTE_32F_FAST_16F
+    elif settings.factors.dtype == "bfloat16":
+        precision = cublas.CUBLAS_COMPUTE_32F_FAST_16BF
     alpha, beta = ctypes.c_float(scale), ctypes.c_float(add)
     # cuBLAS is column-major, so it sees each matrix transposed. It is asked for outᵀ = bᵀ·aᵀ.
     start = cupy.cuda.get_cublas_handle(), flip_b, flip_a, n, m, k, ctypes.addressof(alpha)

@@ -28,8 +28,8 @@ for _name in dir(_nnlite.Tensor):
 
 # Dtypes are NumPy's, whose class takes neither a subclass nor a new attribute in the ordinary way.
 _gc.get_referents(vars(_nnlite.dtype))[0].update(
-    is_floating_point=property(lambda dtype: dtype.kind == "f"),
-    is_signed=property(lambda dtype: dtype.kind in "if"),
+    is_floating_point=property(lambda dtype: dtype.kind in "fV"),
+    is_signed=property(lambda dtype: dtype.kind in "ifV"),
     is_complex=property(lambda dtype: dtype.kind == "c"),
 )
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-import numpy as np
-
 from nnlite.core import dtypes
 from nnlite.core.device import Device, DeviceLike
 from nnlite.core.dtypes import DType
@@ -58,7 +56,10 @@ class Conversion(Registry):
         return self._apply(lambda x: x.to(dtype) if x.is_floating_point() else x)
 
     def half(self) -> Self:
-        return self._floats_to(np.dtype(np.float16))
+        return self._floats_to(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        return self._floats_to(dtypes.named("bfloat16"))
 
     def float(self) -> Self:
         return self._floats_to(dtypes.float32)

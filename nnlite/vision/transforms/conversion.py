@@ -93,7 +93,7 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Image.Image:
         raise ValueError(
             f"to_pil_image: got shape {pic.shape}, expected one image of 1 to 4 channels"
         )
-    if array.dtype.kind == "f" and mode != "F":
+    if array.dtype.kind in "fV" and mode != "F":
         array = (array * 255).clip(0, 255).astype(np.uint8)
     image = Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
     if mode in (None, image.mode):
@@ -114,7 +114,7 @@ def convert_image_dtype(image: Tensor, dtype: DType = nnlite.float32) -> Tensor:
     if not isinstance(image, Tensor):
         raise TypeError(f"convert_image_dtype: got {type(image).__name__}, expected a tensor")
     old, new = brightest(image.dtype), brightest(dtype := np.dtype(dtype))
-    if dtype.kind == "f":
+    if dtype.kind in "fV":
         wide = nnlite.float32 if dtype.itemsize < 4 else dtype
         return (image if old == 1 else image.to(wide) / old).to(dtype)
     if image.is_floating_point():  # Each integer gets an equal share of 0 to 1.

@@ -6,6 +6,7 @@ import traceback
 import types
 from ctypes import POINTER, c_int, c_longlong, c_ssize_t
 
+import ml_dtypes
 import numpy as np
 from nvmath.bindings import cycublas
 
@@ -16,6 +17,9 @@ _SUCCESS, _INVALID_VALUE, _NOT_SUPPORTED = 0, 7, 15
 _DTYPES = {0: np.float32, 1: np.float64, 2: np.float16}
 #: The type of alpha and beta: for CUDA_R_32F, _64F, CUBLAS_COMPUTE_32F, _64F and _32F_FAST_TF32.
 _SCALARS = {0: np.float32, 1: np.float64, 68: np.float32, 70: np.float64, 77: np.float32}
+#: _32F_FAST_16F and _32F_FAST_16BF, and what they round the factors to.
+_ROUNDED = {74: np.float16, 75: ml_dtypes.bfloat16}
+_SCALARS |= dict.fromkeys(_ROUNDED, np.float32)
 
 #: The compute type of the latest product.
 last_compute_type = None
@@ -58,6 +62,8 @@ def _batched_product(handle, flip_a, flip_b, m, n, k, alpha, *rest):
     state.counts["launches"] += 1
     alpha, beta = (view(at, _SCALARS[last_compute_type], ()) for at in (alpha, beta))
     with np.errstate(all="ignore"):
+        if short := _ROUNDED.get(last_compute_type):
+            left, right = (x.astype(short).astype(x.dtype) for x in (left, right))
         out[...] = alpha * (left @ right) + (beta * out if beta else 0)
     return _SUCCESS
 

@@ -6,6 +6,7 @@ from hypothesis import given, strategies as st
 
 import nnlite
 import nnlite.nn.functional as F
+from tests.cuda import machine
 from tests.cuda.harness import compare, compare_on_real_data
 from tests.kernels.harness import arrays, normal
 from tests.kernels.test_sequences import attend, hidden_value, real_attention
@@ -32,6 +33,27 @@ def test_a_bias_gradient_that_is_summed_in_parts(outputs):
 def test_matmul(data, batch, m, k, n):
     a, b = data.draw(arrays((*batch, m, k))), data.draw(arrays((*batch, k, n)))
     assert compare_on_real_data(data, nnlite.matmul, a, b) == {"matmul"}
+
+
+@pytest.mark.parametrize(("half", "compute_type"), [("float16", 74), ("bfloat16", 75)])
+def test_products_under_autocast_use_the_short_type_and_sum_in_float32(half, compute_type):
+    def outcome(device):
+        arrays = normal(2, 3, 6, 6), normal(4, 3, 3, 3), normal(5, 64)
+        x, filters, weight = (nnlite.tensor(a, device=device, requires_grad=True) for a in arrays)
+        with nnlite.autocast(device, getattr(nnlite, half)):
+            y = F.linear(F.conv2d(x, filters).flatten(1), weight)
+        y.float().square().sum().backward()
+        assert (y.dtype, filters.grad.dtype) == (getattr(nnlite, half), nnlite.float32)
+        return [each.detach().cpu().float() for each in (y, x.grad, filters.grad, weight.grad)]
+
+    for actual, expected in zip(outcome("cuda"), outcome("cpu"), strict=True):
+        assert (actual - expected).norm() < 1e-2 * expected.norm()
+    if not machine.has_gpu():
+        from tests.cuda.emulator import libraries
+
+        assert libraries.last_compute_type == compute_type
+        nnlite.ones(2, 2, device="cuda") @ nnlite.ones(2, 2, device="cuda")
+        assert libraries.last_compute_type == 68
 
 
 def test_matmul_of_views_that_repeat_or_skip():

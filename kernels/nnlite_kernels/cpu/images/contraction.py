@@ -20,6 +20,7 @@ from nnlite_kernels.cpu.runtime import (
     Longs,
     Matrix,
     add_outer,
+    add_paired_outer,
     ceil_div,
     count_tasks,
     kernel,
@@ -88,9 +89,9 @@ def _list_offsets(grid: Grid, start: int, count: int, table: Longs, size: int) -
 
 
 @functools.cache
-def _make_kernel(vectors: int) -> Kernel:
+def _make_kernel(vectors: int, pairs: bool) -> Kernel:
     height, width = TILE_ROWS[vectors], vectors * LANES
-    panel_size = DEPTH * width
+    panel_size, advance = DEPTH * width, add_paired_outer if pairs else add_outer
 
     @routine
     def pack_panel(b: Floats, steps: Longs, depth: int, cols: int, stride: int, to: Floats) -> None:
@@ -119,7 +120,7 @@ def _make_kernel(vectors: int) -> Kernel:
             for j in range(vectors):
                 prefetch_to_write(out, places[i] + j * LANES)
         for k in range(depth):
-            tile = add_outer(tile, a + steps[k], rows, panel + k * width)
+            tile = advance(tile, a + steps[k], rows, panel + k * width)
         if add:
             tile += load_tile(tile, out, places, height, cols)
         elif bias:
@@ -190,19 +191,22 @@ def count_parts(rows: int, steps: int, cols: int) -> int:
     return round_up(ceil_div(steps, LONGEST_SUM), shared)
 
 
-def contract(a: Array, b: Array, out: Array, bias: Array | None) -> None:
+def contract(a: Array, b: Array, out: Array, bias: Array | None, pairs: bool) -> None:
     """The sum of `out[:, g, i, j]` is `bias[g, j] + Σₖ a[g, i, k] · b[g, k, j]`.
 
-    i and k are three axes each. `out` and `bias` are contiguous along j, and `b` along j or k.
+    i and k are three axes each. `out` and `bias` are contiguous along j, and `b` along j or k. With
+    `pairs`, each word of `a` and `b` holds two bfloat16s.
     """
     n_tasks = count_tasks(a.size * max(out.shape[-1], LANES), PRODUCT_GRAIN)
-    compiled, plan = _plan(out.shape, a.strides, b.strides, out.strides, n_tasks)
+    compiled, plan = _plan(out.shape, a.strides, b.strides, out.strides, n_tasks, pairs)
     grids = a[0, ..., 0, 0, 0], a[0, 0, 0, 0], b[0, ..., 0], out[0, 0, ..., 0]
     compiled.launch(n_tasks, *grids, bias, plan)
 
 
 @functools.lru_cache(PLANS)
-def _plan(shape: Shape, a: Shape, b: Shape, out: Shape, n_tasks: int) -> tuple[Kernel, Plan]:
+def _plan(
+    shape: Shape, a: Shape, b: Shape, out: Shape, n_tasks: int, pairs: bool
+) -> tuple[Kernel, Plan]:
     """For a result of this shape, from the strides of the three arrays."""
     parts, groups, outer, middle, inner, cols = shape
     rows, vectors = outer * middle * inner, tile_vectors(cols)
@@ -210,4 +214,4 @@ def _plan(shape: Shape, a: Shape, b: Shape, out: Shape, n_tasks: int) -> tuple[K
     blocks = even_split(ceil_div(rows, BLOCK), others, n_tasks)
     blocks = min(blocks, ceil_div(rows, TILE_ROWS[vectors]))
     strides = (stride // 4 for stride in (a[0], b[0], b[-1] if cols > 1 else 4, *out[:2]))
-    return _make_kernel(vectors), Plan(parts, groups, blocks, cols, *strides)
+    return _make_kernel(vectors, pairs), Plan(parts, groups, blocks, cols, *strides)

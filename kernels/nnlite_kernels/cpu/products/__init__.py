@@ -6,29 +6,37 @@ import platform
 import numpy as np
 
 from nnlite_kernels import Array, settings
+from nnlite_kernels.cpu.halves import paired
 from nnlite_kernels.cpu.layout import in_c_order
 from nnlite_kernels.cpu.products import dense, large, sparse, thin
-from nnlite_kernels.cpu.runtime import LANES, count_tasks, empty, round_up
+from nnlite_kernels.cpu.runtime import LANES, add_paired_outer, count_tasks, empty, round_up
 
 #: Multiply-adds that are worth a thread, and that are worth looking for zeros.
 PRODUCT_GRAIN, WORTH_SAMPLING = 1 << 18, 1 << 24
 #: Multiply-adds that make a task long enough to hide the cost of starting it.
 LONG_TASK = 1 << 25
+#: The least size along each axis for which a pass that pairs up bfloat16s pays.
+WORTH_PAIRING = 64
 #: A longer inner axis is halved, so that a sum's error grows only as the logarithm of its length.
 LONGEST_SUM = 1 << 13
 #: Apple's library drives a matrix unit that vector code cannot match.
 PLATFORM_BLAS = platform.system() == "Darwin" and platform.machine() == "arm64"
 
 
-def product(a: Array, b: Array, bias: Array | None = None) -> Array:
-    """bias + a @ b in C order, for float32 matrices of any strides that are not empty."""
+def product(a: Array, b: Array, bias: Array | None = None, pairs: bool = False) -> Array:
+    """bias + a @ b in C order, for float32 matrices of any strides that are not empty.
+
+    `pairs` says that they hold bfloat16 numbers, which the processor takes two at a time.
+    """
     (rows, depth), cols = a.shape, b.shape[1]
     platform_blas = PLATFORM_BLAS and not settings.forced
     unpacked = thin.suits(rows, depth, cols) and 4 in b.strides
     by_dots = unpacked and b.strides[0] == 4  # which sums in double precision
     if depth > LONGEST_SUM and (platform_blas or not by_dots):
         half = round_up(depth // 2, dense.DEPTH)
-        return _added(product(a[:, :half], b[:half], bias), product(a[:, half:], b[half:]))
+        return _added(
+            product(a[:, :half], b[:half], bias, pairs), product(a[:, half:], b[half:], None, pairs)
+        )
     if platform_blas:
         return _platform_product(a, b, bias)
     if cols == 1 < rows and 4 in a.strides:
@@ -43,6 +51,9 @@ def product(a: Array, b: Array, bias: Array | None = None) -> Array:
             thin.by_dots.launch(n_tasks, in_c_order(a), b, c, bias)
         else:
             thin.by_sums.launch(n_tasks, a, b, c, bias)
+        return c
+    if pairs and min(rows, depth, cols) >= WORTH_PAIRING:
+        large.multiply(n_tasks, paired(a, 1), paired(b, 0), c, bias, add_paired_outer)
         return c
     threads = n_tasks
     if work >= LONG_TASK * n_tasks and n_tasks > 1:
@@ -59,10 +70,10 @@ def product(a: Array, b: Array, bias: Array | None = None) -> Array:
     return c
 
 
-def batched(a: Array, b: Array) -> Array:
+def batched(a: Array, b: Array, pairs: bool = False) -> Array:
     """a @ b in C order, for float32 arrays whose batch axes broadcast and that are not empty."""
     if a.ndim == b.ndim == 2:
-        return product(a, b)
+        return product(a, b, None, pairs)
     if a.shape[-1] > LONGEST_SUM:
         half = round_up(a.shape[-1] // 2, dense.DEPTH)
         return _added(

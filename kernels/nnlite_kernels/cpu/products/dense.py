@@ -5,6 +5,8 @@ number that is loaded feeds several multiply-adds. The right operand is packed i
 as the tile; the left one is read where it lies, one number at a time.
 """
 
+from collections.abc import Callable
+
 from nnlite_kernels.cpu.blocks import (
     Stack,
     block,
@@ -40,10 +42,13 @@ VECTORS = REGISTERS // 8  # three quarters of the registers hold the tile
 WIDTH = VECTORS * LANES
 DEPTH = 512
 PANEL = DEPTH * WIDTH
+#: `add_outer` or `add_paired_outer`.
+Step = Callable[..., Vec]
 
 
 @routine
 def _tiles(
+    add: Step,
     zero: Vec,
     height: int,
     width: int,
@@ -66,36 +71,50 @@ def _tiles(
             j += CACHE_LINE
             if j > upcoming.cols:  # an unaligned row ends in one more line
                 i, j = i + 1, 0
-            tile = add_outer(tile, left, a.row_stride, right, rows)
+            tile = add(tile, left, a.row_stride, right, rows)
             left, right, steps = left + step, right + WIDTH, steps - 1
         for _ in range(steps):
-            tile = add_outer(tile, left, a.row_stride, right, rows)
+            tile = add(tile, left, a.row_stride, right, rows)
             left, right = left + step, right + WIDTH
         finish_tile(tile, rows == height and c.cols == width, start, c, row)
 
 
 @routine
 def multiply_panel(
-    a: Matrix, panel: Floats, c: Matrix, start: Floats, start_stride: int, upcoming: Matrix
+    add: Step,
+    a: Matrix,
+    panel: Floats,
+    c: Matrix,
+    start: Floats,
+    start_stride: int,
+    upcoming: Matrix,
 ) -> None:
     """c = start + a·panel, for at most `WIDTH` columns. `upcoming` is prefetched meanwhile."""
     before = Matrix(start, c.rows, c.cols, start_stride, 1)
     if c.cols <= LANES:
-        _tiles(new_tile(ROWS, 1), ROWS, LANES, a, panel, c, before, upcoming)
+        _tiles(add, new_tile(ROWS, 1), ROWS, LANES, a, panel, c, before, upcoming)
     elif c.cols <= 2 * LANES or VECTORS == 2:
-        _tiles(new_tile(ROWS, 2), ROWS, 2 * LANES, a, panel, c, before, upcoming)
+        _tiles(add, new_tile(ROWS, 2), ROWS, 2 * LANES, a, panel, c, before, upcoming)
     elif c.cols <= 3 * LANES:
-        _tiles(new_tile(ROWS, 3), ROWS, 3 * LANES, a, panel, c, before, upcoming)
+        _tiles(add, new_tile(ROWS, 3), ROWS, 3 * LANES, a, panel, c, before, upcoming)
     else:
         # Up to four last rows are cheaper in pairs than as one more whole tile.
         most = c.rows - c.rows % ROWS % 5
         _tiles(
-            new_tile(ROWS, 4), ROWS, WIDTH, a, panel, block(c, 0, most, 0, WIDTH), before, upcoming
+            add,
+            new_tile(ROWS, 4),
+            ROWS,
+            WIDTH,
+            a,
+            panel,
+            block(c, 0, most, 0, WIDTH),
+            before,
+            upcoming,
         )
         if start:
             before = block(before, most, ROWS, 0, WIDTH)
         a, c = block(a, most, ROWS, 0, a.cols), block(c, most, ROWS, 0, WIDTH)
-        _tiles(new_tile(2, 4), 2, WIDTH, a, panel, c, before, block(upcoming, 0, 0, 0, 0))
+        _tiles(add, new_tile(2, 4), 2, WIDTH, a, panel, c, before, block(upcoming, 0, 0, 0, 0))
 
 
 @routine
@@ -115,7 +134,9 @@ def multiply(a: Matrix, b: Matrix, c: Matrix, start: Floats, start_stride: int) 
             for k in range(0, a.cols, DEPTH):
                 pack(block(b, k, DEPTH, j, WIDTH), panel, WIDTH)
                 upcoming = following(b, k, DEPTH, j, WIDTH)
-                multiply_panel(block(a, i, height, k, DEPTH), panel, out, first, stride, upcoming)
+                multiply_panel(
+                    add_outer, block(a, i, height, k, DEPTH), panel, out, first, stride, upcoming
+                )
                 first, stride = out.data, out.row_stride
 
 
@@ -140,7 +161,7 @@ def multiply_packed(a: Matrix, b: Matrix, c: Matrix, first: int, last: int, adds
         for j in range(0, c.cols, WIDTH):
             out, panel = block(c, 0, c.rows, j, WIDTH), b.data + (j * b.col_stride + k * WIDTH)
             start = out.data if adds or k > first else missing(Floats)
-            multiply_panel(left, panel, out, start, out.row_stride, nothing)
+            multiply_panel(add_outer, left, panel, out, start, out.row_stride, nothing)
 
 
 @kernel

@@ -5,15 +5,18 @@ cache. Each task then copies a strip of the left operand, which stays in the sec
 panels go by, and each panel stays in the first while it meets all of the strip's tiles.
 """
 
+import functools
 from typing import NamedTuple
 
 from nnlite_kernels import Array
 from nnlite_kernels.cpu.blocks import block, by_rows, pack
-from nnlite_kernels.cpu.products.dense import ROWS, WIDTH, multiply_panel
+from nnlite_kernels.cpu.products.dense import ROWS, WIDTH, Step, multiply_panel
 from nnlite_kernels.cpu.runtime import (
     CACHE_LINE,
     Floats,
+    Kernel,
     Matrix,
+    add_outer,
     ceil_div,
     empty,
     helper,
@@ -56,44 +59,43 @@ def _pack_slab(task: int, n_tasks: int, b: Matrix, depth: int, slab: Floats) -> 
         pack(block(b, k, depth, j, WIDTH), slab + _place(k, j, depth, b.cols), WIDTH)
 
 
-@helper
-def _multiply_strips(
-    task: int, a: Matrix, slab: Floats, c: Matrix, start: Floats, stride: int, cuts: _Cuts
-) -> None:
-    """This task's block of c = start + a·slab, where the rows of `start` are `stride` apart."""
-    strip, i = scratch(Floats, STRIP), task // cuts.across * cuts.height
-    first, last = span(task % cuts.across, cuts.across, c.cols, WIDTH)
-    before = start + i * stride if start else start
-    for k in range(0, a.cols, cuts.depth):
-        left = block(a, i, cuts.height, k, cuts.depth)
-        if a.col_stride != 1 or last - first >= 8 * WIDTH:
-            pack(left, strip, STRIDE)
-            left = Matrix(strip, left.rows, left.cols, STRIDE, 1)
-        following = by_rows(block(a, i, cuts.height, k + cuts.depth, cuts.depth))
-        part = ceil_div(following.rows, 4) if following.cols > 0 else 0
-        for j in range(first, last, WIDTH):
-            panel, to_go = slab + _place(k, j, cuts.depth, c.cols), (last - j - 1) // WIDTH
-            # The last panels fetch the next strip, and each of the others the next panel.
-            upcoming = Matrix(panel + cuts.depth * WIDTH, left.cols, WIDTH - 1, WIDTH, 1)
-            if to_go < 4:
-                upcoming = block(following, to_go * part, part, 0, following.cols)
-            out = block(c, i, cuts.height, j, WIDTH)
-            multiply_panel(left, panel, out, before + j if before else before, stride, upcoming)
-        before, stride = c.data + i * c.row_stride, c.row_stride
+@functools.cache
+def _make_kernel(add: Step) -> Kernel:
+    @kernel
+    def large_product(
+        task: int,
+        n_tasks: int,
+        a: Matrix,
+        slab: Floats,
+        c: Matrix,
+        start: Floats,
+        stride: int,
+        cuts: _Cuts,
+    ) -> None:
+        """This task's block of c = start + a·slab. The rows of `start` are `stride` apart."""
+        strip, i = scratch(Floats, STRIP), task // cuts.across * cuts.height
+        first, last = span(task % cuts.across, cuts.across, c.cols, WIDTH)
+        before = start + i * stride if start else start
+        for k in range(0, a.cols, cuts.depth):
+            left = block(a, i, cuts.height, k, cuts.depth)
+            if a.col_stride != 1 or last - first >= 8 * WIDTH:
+                pack(left, strip, STRIDE)
+                left = Matrix(strip, left.rows, left.cols, STRIDE, 1)
+            following = by_rows(block(a, i, cuts.height, k + cuts.depth, cuts.depth))
+            part = ceil_div(following.rows, 4) if following.cols > 0 else 0
+            for j in range(first, last, WIDTH):
+                panel, to_go = slab + _place(k, j, cuts.depth, c.cols), (last - j - 1) // WIDTH
+                # The last panels fetch the next strip, and each of the others the next panel.
+                upcoming = Matrix(panel + cuts.depth * WIDTH, left.cols, WIDTH - 1, WIDTH, 1)
+                if to_go < 4:
+                    upcoming = block(following, to_go * part, part, 0, following.cols)
+                out = block(c, i, cuts.height, j, WIDTH)
+                multiply_panel(
+                    add, left, panel, out, before + j if before else before, stride, upcoming
+                )
+            before, stride = c.data + i * c.row_stride, c.row_stride
 
-
-@kernel
-def large_product(
-    task: int,
-    n_tasks: int,
-    a: Matrix,
-    slab: Floats,
-    c: Matrix,
-    start: Floats,
-    stride: int,
-    cuts: _Cuts,
-) -> None:
-    _multiply_strips(task, a, slab, c, start, stride, cuts)
+    return large_product
 
 
 def suits(a: Array, b: Array) -> bool:
@@ -103,7 +105,9 @@ def suits(a: Array, b: Array) -> bool:
     return len(a) >= 512 and b.size >= 1 << 19
 
 
-def multiply(threads: int, a: Array, b: Array, c: Array, bias: Array | None) -> None:
+def multiply(
+    threads: int, a: Array, b: Array, c: Array, bias: Array | None, add: Step = add_outer
+) -> None:
     """c = bias + a·b, for a `c` in C order."""
     rows, (inner, cols) = len(a), b.shape
     width, depth = _even(cols, SLAB_WIDTH, WIDTH), _even(inner, DEPTH, 1)
@@ -117,7 +121,7 @@ def multiply(threads: int, a: Array, b: Array, c: Array, bias: Array | None) -> 
         out, start, stride = c[:, j : j + width], None if bias is None else bias[j:], 0
         for k in range(0, inner, deep):
             _pack_slab.launch(threads, b[k : k + deep, j : j + width], depth, slab)
-            large_product.launch(n_tasks, a[:, k : k + deep], slab, out, start, stride, cuts)
+            _make_kernel(add).launch(n_tasks, a[:, k : k + deep], slab, out, start, stride, cuts)
             start, stride = out, cols
 
 

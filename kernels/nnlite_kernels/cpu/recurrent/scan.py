@@ -19,6 +19,7 @@ from nnlite_kernels.cpu.runtime import (
     Longs,
     Matrix,
     Vec,
+    add_outer,
     helper,
     kernel,
     load,
@@ -97,7 +98,7 @@ def _multiply(a: Matrix, panels: Floats, c: Matrix) -> None:
                 panel + left.cols * WIDTH, left.cols if a.rows > 4 else 0, WIDTH, WIDTH, 1
             )
             start = out.data if k else missing(Floats)
-            multiply_panel(left, panel, out, start, out.row_stride, upcoming)
+            multiply_panel(add_outer, left, panel, out, start, out.row_stride, upcoming)
 
 
 @helper

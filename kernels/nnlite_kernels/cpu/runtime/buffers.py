@@ -88,12 +88,13 @@ def zeros(shape: Sequence[int], dtype: np.dtype[Any] = FLOAT32) -> Array:
     return array
 
 
-def empty_like(array: Array) -> Array:
+def empty_like(array: Array, dtype: np.dtype[Any] | None = None) -> Array:
     """An uninitialised array without gaps, whose axes lie in memory in the order of `array`'s."""
+    dtype = array.dtype if dtype is None else dtype
     if array.flags.c_contiguous:
-        return (np.empty if array.nbytes < SMALLEST else empty)(array.shape, array.dtype)
+        return (np.empty if array.nbytes < SMALLEST else empty)(array.shape, dtype)
     shape, axes = _in_memory_order(array.shape, array.strides)
-    return empty(shape, array.dtype).transpose(axes)
+    return empty(shape, dtype).transpose(axes)
 
 
 @functools.lru_cache(1024)

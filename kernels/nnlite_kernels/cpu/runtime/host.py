@@ -1,5 +1,6 @@
 """What this machine offers: vector registers and processors."""
 
+import functools
 import importlib
 import math
 import os
@@ -25,6 +26,14 @@ REGISTERS = 16 if IS_X86 and LANES < 16 else 32
 AVX512 = LANES == 16 and bool(_has.get("AVX512F"))
 #: Floats in a cache line and in a page.
 CACHE_LINE, PAGE = 16, 1024
+
+
+@functools.cache
+def has_bfloat16() -> bool:
+    """Whether vectors have a dot product of bfloat16 pairs, as AVX-512 BF16 gives them."""
+    import llvmlite.binding as llvm
+
+    return AVX512 and bool(llvm.get_host_cpu_features().get("avx512bf16"))
 
 
 def usable_processors(root: Path = Path("/")) -> int:

@@ -64,6 +64,10 @@ class Anything(Bytes):
     """A parameter that takes an array of any dtype."""
 
 
+class Shorts(Pointer):
+    dtype = "uint16"
+
+
 class Ints(Pointer):
     dtype = "int32"
 
@@ -201,7 +205,7 @@ def high_product(a: Any, b: Any) -> Any:
 def load(source: Pointer, index: int, count: int = LANES) -> Vec:
     """The vector at `source[index]`. Lanes from `count` on are 0, and their memory is not read.
 
-    `Floats` give floats; `Ints` and `Bytes` give integers.
+    `Floats` give floats; `Ints`, `Shorts` and `Bytes` give integers.
     """
 
 
@@ -257,6 +261,13 @@ def add_outer(tile: Vec, a: Floats, a_stride: Stride, b: Floats | Vec, rows: int
 
     `b` is memory, or a tile of one row. Rows from `rows` on repeat the last, so that `a` is not
     read past its end.
+    """
+
+
+def add_paired_outer(tile: Vec, a: Floats, a_stride: Stride, b: Floats, rows: int = ...) -> Vec:
+    """Two steps of `add_outer` in one, where each word of `a` and `b` holds two bfloat16s.
+
+    It is one instruction where `host.has_bfloat16()`. There, denormal numbers count as 0.
     """
 
 

@@ -1,5 +1,6 @@
 """The instructions behind pointers, loads and stores."""
 
+import functools
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -9,13 +10,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, typeof_impl
 
-from nnlite_kernels.cpu.runtime import language
+from nnlite_kernels.cpu.runtime import host, language
 from nnlite_kernels.cpu.runtime.compiler.frontend import context, primitive
 from nnlite_kernels.cpu.runtime.compiler.values import (
     ADDRESS,
     BOOLEAN,
     FLOAT,
-    I8,
     I32,
     I64,
     INTEGER,
@@ -150,8 +150,9 @@ def _write(builder: Any, pointer: Any, value: Any, count: Any) -> None:
 
 
 def _loaded(pointer: Any, *_: Any) -> VecType | None:
-    kinds = {FLOAT: VecType(FLOAT), types.int32: VecType(INTEGER), types.uint8: VecType(INTEGER)}
-    return kinds.get(pointer.dtype)
+    if pointer.dtype in (types.int32, types.uint16, types.uint8):
+        return VecType(INTEGER)
+    return VecType(FLOAT) if pointer.dtype == FLOAT else None
 
 
 def _stored(pointer: Any, index: Any, value: Any, *_: Any) -> Any:
@@ -163,7 +164,7 @@ def _load(builder: Any, signature: Any, source: Any, *numbers: Any) -> Any:
     index, count, *_ = *as_words(builder, signature.args[1:], numbers), None
     element = context.get_value_type(signature.args[0].dtype)
     value = _read(builder, builder.gep(source, [index]), element, count)
-    if element == I8:
+    if signature.args[0].dtype.bitwidth < 32:
         value = builder.zext(value, signature.return_type.register)
     return join(builder, [value])
 
@@ -172,8 +173,8 @@ def _load(builder: Any, signature: Any, source: Any, *numbers: Any) -> Any:
 def _store(builder: Any, signature: Any, target: Any, index: Any, value: Any, *rest: Any) -> None:
     index, count, *_ = *as_words(builder, signature.args[1::2], [index, *rest]), None
     value = builder.extract_value(value, 0)
-    if signature.args[0].dtype == types.uint8:
-        value = builder.trunc(value, ir.VectorType(I8, LANES))
+    if (bits := signature.args[0].dtype.bitwidth) < 32:
+        value = builder.trunc(value, ir.VectorType(ir.IntType(bits), LANES))
     _write(builder, builder.gep(target, [index]), value, count)
 
 
@@ -226,9 +227,8 @@ def _store_tile(builder: Any, signature: Any, tile: Any, *where: Any) -> None:
         _write(builder, at, value, count)
 
 
-@primitive(language.add_outer, lambda tile, *_: tile)
 def _add_outer(
-    builder: Any, signature: Any, tile: Any, a: Any, stride: Any, b: Any, *rest: Any
+    step: Any, builder: Any, signature: Any, tile: Any, a: Any, stride: Any, b: Any, *rest: Any
 ) -> Any:
     kind, b_kind = signature.args[0], signature.args[3]
     limit = as_words(builder, signature.args[4:], rest)
@@ -243,5 +243,22 @@ def _add_outer(
             row = call(builder, "llvm.smin.i64", I64, row, builder.sub(limit[0], I64(1)))
         offset = _row_offset(builder, signature.args[2], stride, row)
         factor = repeat(builder, builder.load(builder.gep(a, [offset])))
-        result += [multiply_add(builder, factor, column, next(sums)) for column in columns]
+        result += [step(builder, factor, column, next(sums)) for column in columns]
     return join(builder, result)
+
+
+def _dot_pairs(builder: Any, a: Any, b: Any, total: Any) -> Any:
+    words = VecType(INTEGER).register
+    pairs = [builder.bitcast(x, words) for x in (a, b)]
+    if host.has_bfloat16():
+        return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", total.type, total, *pairs)
+    highs = [builder.and_(x, integers([-1 << 16] * LANES)) for x in pairs]
+    lows = [builder.shl(x, integers([16] * LANES)) for x in pairs]
+    for halves in highs, lows:
+        x, y = (builder.bitcast(half, total.type) for half in halves)
+        total = multiply_add(builder, x, y, total)
+    return total
+
+
+for _word, _step in (language.add_outer, multiply_add), (language.add_paired_outer, _dot_pairs):
+    primitive(_word, lambda tile, *_: tile)(functools.partial(_add_outer, _step))
