@@ -178,11 +178,13 @@ def test_the_trainer_takes_short_scores(half):
     def forward(model, batch):
         return train.Result(F.cross_entropy(y := model(batch[0]), batch[1]), y, batch[1])
 
-    metrics = {"accuracy": train.Accuracy(), "top": train.Accuracy(top_k=2), "f1": train.F1()}
+    metrics = {"accuracy": train.Accuracy(), "top": train.RecallAtK(2)}
     optimizer = nnlite.optim.Adam(model.parameters(), 0.1)
     trainer = train.Trainer(model, forward=forward, optimizer=optimizer, metrics=metrics)
     trainer.fit(batches, epochs=10)
     assert trainer.evaluate(batches)["accuracy"] > 0.8
+    ones = nnlite.ones(5000, 2, dtype=half)
+    assert train.MSE()(ones * 9, ones) == 64
 
 
 def test_a_net_learns_as_well_as_in_float32():

@@ -11,6 +11,7 @@ import numpy as np
 
 from nnlite.core.device import Array, is_array, move
 from nnlite.core.grad_mode import no_grad
+from nnlite.core.dtypes import is_half
 from nnlite.core.tensor import Tensor
 from nnlite.ops.operands import colocated
 from nnlite.train.objective import Number, Objective, Outcome, Padding, total_of
@@ -52,7 +53,7 @@ class Metric:
     def _measure(self, outcome: Outcome, objective: Objective) -> Sums:
         output, target = outcome.output, outcome.target
         if self.select is None and isinstance(output, Tensor) and isinstance(target, Tensor):
-            return self.measure(output.array, target.array, outcome.counted)
+            return self.measure(_values(output), _values(target), outcome.counted)
         return self._measure_pair(output, target, objective.padding)
 
     def _measure_pair(self, output: Any, target: Any, padding: Padding) -> Sums:
@@ -68,7 +69,7 @@ class Metric:
                 "with select=, and from a custom forward return Result(loss, output, target)"
             )
         output, target = colocated(type(self).__name__, output, target)
-        return self.measure(output.array, target.array, padding.counted(output, target.array))
+        return self.measure(_values(output), _values(target), padding.counted(output, target.array))
 
     def _figure(self, sums: Sums) -> float:
         with np.errstate(all="ignore"):  # With nothing counted, the figure is NaN.
@@ -95,6 +96,11 @@ class BatchMean(Metric):
         if is_array(weight):
             return [np.where(weight == 0, 0, mean * weight), weight]
         return [mean * weight if weight else 0.0, weight]
+
+
+def _values(x: Tensor) -> Array:
+    """16 bits are too few to sum in."""
+    return x.array.astype(np.float32) if is_half(x.dtype) else x.array
 
 
 def _is_values(x: object) -> bool:
