@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnlite.core.device import Array, is_array, move
-from nnlite.core.grad_mode import no_grad
 from nnlite.core.dtypes import is_half
+from nnlite.core.grad_mode import no_grad
 from nnlite.core.tensor import Tensor
 from nnlite.ops.operands import colocated
 from nnlite.train.objective import Number, Objective, Outcome, Padding, total_of
