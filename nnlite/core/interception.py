@@ -1,12 +1,12 @@
 """Standing between a program and its ops. Profilers, tracers and transforms are all made so."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Self, cast
 
 from nnlite.core.grad_mode import mode
 from nnlite.core.numerics import Function
-from nnlite.core.op import Op, Options
+from nnlite.core.op import Formula, Op, Options
 
 
 class Interceptor:
@@ -18,10 +18,16 @@ class Interceptor:
 
     _outer: "Interceptor | None" = None
     _entered = False
+    #: The names of the events, such as "read", that go to `on_event`. See `events.py`.
+    events: Collection[str] = ()
 
     def intercept(self, op: Op, inputs: Sequence[Any], options: Options) -> Any:
         """What the program gets as the op's result."""
         return op(*inputs, **options)
+
+    def on_event(self, name: str, call: Formula, inputs: Sequence[Any], options: Options) -> Any:
+        """`intercept`, for an event. `call` passes it on outward."""
+        return call(*inputs, **options)
 
     def look_inside(self, op: Op, inputs: Sequence[Any], options: Options) -> Any:
         """Within `intercept`: run a fused op or an effect, and be offered what it is made of."""

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from nnlite.core.device import CPU, Array, DeviceLike
+from nnlite.core.events import event
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -80,6 +81,7 @@ def manual_seed(seed: int) -> Generator:
     return default_generator.manual_seed(int(seed))
 
 
+@event("key")
 def next_key(generator: Generator | None = None) -> tuple[int, int]:
     """Count one draw, and return its key as two 32-bit words."""
     generator = generator or default_generator
@@ -90,6 +92,7 @@ def next_key(generator: Generator | None = None) -> tuple[int, int]:
     return key & 0xFFFFFFFF, key >> 32
 
 
+@event("stream")
 def next_stream(generator: Generator | None = None) -> np.random.Generator:
     """Count one draw, and return a NumPy generator for it, on the host."""
     return np.random.default_rng(next_key(generator))

@@ -15,6 +15,7 @@ from nnlite.core import dtypes, gradients, printing, shared_memory, views
 from nnlite.core.apply import apply
 from nnlite.core.device import Array, Device, DeviceLike, array_module, device_of, is_array, to_host
 from nnlite.core.dtypes import DType
+from nnlite.core.events import event
 from nnlite.core.grad_mode import no_grad
 from nnlite.core.gradient_hooks import GradientHooks, Hook
 from nnlite.core.hooks import Handle
@@ -171,6 +172,7 @@ class Tensor(TensorBase, Methods):
             inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
         gradients.backward([self], [start], inputs, retain_graph, create_graph)
 
+    @event("detach")
     def detach(self) -> Tensor:
         """The same memory, off the tape."""
         self._memory.shared = True
@@ -181,7 +183,8 @@ class Tensor(TensorBase, Methods):
 
     def detach_(self) -> Self:
         """Take this tensor itself off the tape."""
-        self._view = self.detach()._view
+        detached = self.detach()
+        self.array, self._view = detached.array, detached._view
         self._tie(None, 0)
         return self
 
@@ -317,12 +320,14 @@ class Tensor(TensorBase, Methods):
     def type_as(self, other: Tensor) -> Tensor:
         return self.to(operands.read("type_as", other))
 
+    @event("read")
     def item(self) -> Any:
         """The only element, as a Python number."""
         if self.array.size != 1:
             raise ValueError(f"item: got shape {self.shape}, expected exactly one element")
         return to_host(self.array).item()
 
+    @event("read")
     def tolist(self) -> Any:
         return to_host(self.array).tolist()
 
@@ -345,6 +350,7 @@ class Tensor(TensorBase, Methods):
     def is_shared(self) -> builtins.bool:
         return self.is_cuda or shared_memory.block_of(self.array) is not None
 
+    @event("read")
     def _exported(self) -> Array:
         """The array, for another library to share."""
         self._memory.shared = True
@@ -418,6 +424,7 @@ class Tensor(TensorBase, Methods):
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if self.ndim == 0 or spec else repr(self)
 
+    @event("read")
     def __repr__(self) -> str:
         notes = [f"device='{self.device}'"] if self.is_cuda else []
         last = []

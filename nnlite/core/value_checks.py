@@ -7,9 +7,11 @@ from types import ModuleType
 
 import numpy as np
 
+from nnlite.core.events import event
 from nnlite_kernels import Array, settings
 
 
+@event("check")
 def check_range(
     op: str, what: str, indices: Array, low: int, high: int, ignore: int | None = None
 ) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nnlite.core.apply import apply
 from nnlite.core.dtypes import check_fits
+from nnlite.core.events import event
 from nnlite.core.op import Op
 from nnlite.core.primitives import ADD, DIV, LOG, MUL, SUB, WHERE
 from nnlite.ops.exporting import export
@@ -280,9 +281,15 @@ def _with_limit(op: str, input: Operand, limit: Any) -> tuple[Tensor, Any]:
 def divisible(op: str, x: Operand, other: Operand) -> tuple[Any, Any]:
     a, b = pair(op, x, other)
     _refuse_booleans(op, a)
-    if (a if is_tensor(a) else b).array.dtype.kind not in "fV" and not read(op, b).array.all():
-        raise ZeroDivisionError(f"{op}: got an integer divisor of 0")
+    if (a if is_tensor(a) else b).array.dtype.kind not in "fV":
+        _refuse_zero(op, read(op, b))
     return a, b
+
+
+@event("check")
+def _refuse_zero(op: str, divisor: Tensor) -> None:
+    if not divisor.array.all():
+        raise ZeroDivisionError(f"{op}: got an integer divisor of 0")
 
 
 def _refuse_booleans(op: str, x: Any) -> None:

@@ -108,7 +108,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
 
 
 def _copied(op: str, data: Any, options: Options) -> Tensor:
-    data = data.array if is_tensor(data) else _with_numbers(data)
+    data = data._exported() if is_tensor(data) else _with_numbers(data)
     if is_array(data):
         array = np.array(data) if isinstance(data, np.ndarray) else data.copy()
         return finish(op, array, dtypes.checked(op, array.dtype.newbyteorder("=")), options)
@@ -130,7 +130,7 @@ def _with_numbers(data: Any) -> Any:
     if not isinstance(data, list | tuple) or set(map(type, data)) <= {float, int, bool}:
         return data
     return [
-        to_host(x.array).reshape(()) if is_tensor(x) and x.numel() == 1 else _with_numbers(x)
+        to_host(x._exported()).reshape(()) if is_tensor(x) and x.numel() == 1 else _with_numbers(x)
         for x in data
     ]
 

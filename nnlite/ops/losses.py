@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnlite.core.apply import apply
+from nnlite.core.events import event
 from nnlite.core.numerics import accurate_sum
 from nnlite.core.op import Op
 from nnlite.core.primitives import EXP, LOG, WHERE
@@ -300,6 +301,7 @@ def broadcasting_to(op: str, what: str, given: TensorLike | None, x: Tensor) -> 
     return weight.to(x.dtype)
 
 
+@event("check")
 def _check_probabilities(op: str, what: str, x: Tensor, advice: str) -> None:
     if not x.is_cuda and x.array.min(initial=0) >= 0 and x.array.max(initial=0) <= 1:
         return

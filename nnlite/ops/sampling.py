@@ -10,6 +10,7 @@ import numpy as np
 from nnlite.core import dtypes, seam
 from nnlite.core.device import Array
 from nnlite.core.dtypes import DType
+from nnlite.core.events import event
 from nnlite.core.numerics import quiet
 from nnlite.core.random import Generator, default_generator, next_stream
 from nnlite.ops.creation import Options, dtype_from, finish, like, shape_from
@@ -50,6 +51,7 @@ def _float_dtype(op: str, options: Options) -> DType:
 
 
 @export
+@event("draw")
 def rand(
     *shape: Dims,
     size: Dims | None = None,
@@ -78,6 +80,7 @@ def _normal(
 
 
 @export
+@event("draw")
 def randn(
     *shape: Dims,
     size: Dims | None = None,
@@ -109,6 +112,7 @@ def randn_like(
 
 
 @export
+@event("draw")
 def randint(
     low: int = 0,
     high: Any = None,
@@ -131,6 +135,7 @@ def randint(
 
 
 @export
+@event("draw")
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """0 to n − 1 in random order."""
     (count,) = shape_from("randperm", [n])
@@ -138,6 +143,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
 
 
 @export
+@event("draw")
 def normal(
     mean: Operand = 0.0,
     std: Operand = 1.0,
@@ -160,6 +166,7 @@ def normal(
 
 
 @export
+@event("draw")
 def bernoulli(input: TensorLike, *, generator: Generator | None = None) -> Tensor:
     """1 with the probability that each element gives, and otherwise 0."""
     p = floating("bernoulli", input)
@@ -169,6 +176,7 @@ def bernoulli(input: TensorLike, *, generator: Generator | None = None) -> Tenso
 
 
 @export
+@event("draw")
 @quiet
 def multinomial(
     input: TensorLike,
@@ -207,6 +215,7 @@ def multinomial(
     )
 
 
+@event("draw")
 def uniform_(
     x: Tensor, /, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
@@ -217,6 +226,7 @@ def uniform_(
     return overwrite("uniform_", x, _uniform(generator, x.shape, x.dtype, float(a), float(b)))
 
 
+@event("draw")
 def normal_(
     x: Tensor, /, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
@@ -227,6 +237,7 @@ def normal_(
     return overwrite("normal_", x, _normal(generator, x.shape, x.dtype, float(mean), float(std)))
 
 
+@event("draw")
 def bernoulli_(x: Tensor, /, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill x with 1 with probability p, and otherwise 0."""
     chances = read_for("bernoulli_", p, dtypes.float64).expand(x.shape)
@@ -243,6 +254,7 @@ def _check_positive(op: str, name: str, value: float) -> None:
         raise ValueError(f"{op}: got {name}={value}, expected more than 0")
 
 
+@event("draw")
 def exponential_(x: Tensor, /, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill x with the waits between events that come at the rate `lambd`. None is 0."""
     _check_positive("exponential_", "lambd", lambd)
@@ -251,6 +263,7 @@ def exponential_(x: Tensor, /, lambd: float = 1.0, *, generator: Generator | Non
     return _fill("exponential_", x, np.maximum(draws, least))
 
 
+@event("draw")
 def log_normal_(
     x: Tensor, /, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None
 ) -> Tensor:
@@ -259,6 +272,7 @@ def log_normal_(
     return _fill("log_normal_", x, next_stream(generator).lognormal(mean, std, x.shape))
 
 
+@event("draw")
 def cauchy_(
     x: Tensor, /, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
@@ -267,6 +281,7 @@ def cauchy_(
     return _fill("cauchy_", x, median + sigma * next_stream(generator).standard_cauchy(x.shape))
 
 
+@event("draw")
 def geometric_(x: Tensor, /, p: float, *, generator: Generator | None = None) -> Tensor:
     """Fill x with the number of trials up to a success, which has probability p."""
     if not 0 < p < 1:
@@ -274,6 +289,7 @@ def geometric_(x: Tensor, /, p: float, *, generator: Generator | None = None) ->
     return overwrite("geometric_", x, np.asarray(next_stream(generator).geometric(p, x.shape)))
 
 
+@event("draw")
 def random_(
     x: Tensor,
     /,
@@ -313,6 +329,7 @@ def randint_like(
 
 
 @export
+@event("draw")
 def poisson(input: TensorLike, generator: Generator | None = None) -> Tensor:
     """Counts of events, each at the rate that its element gives."""
     rates = floating("poisson", input)
