@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import copy
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, Self
 
@@ -364,6 +364,12 @@ class Tensor(TensorBase, Methods):
     def __array__(self, dtype: DType | None = None, copy: builtins.bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
 
+    def __array_wrap__(
+        self, array: Array, context: Any = None, scalar: builtins.bool = False
+    ) -> Tensor:
+        """So `np.exp(x)` is a tensor, as in PyTorch. It is off the tape."""
+        return creation.as_tensor(np.asarray(array))
+
     @property
     def __cuda_array_interface__(self) -> Any:
         return self._exported().__cuda_array_interface__  # type: ignore[attr-defined]
@@ -399,6 +405,17 @@ class Tensor(TensorBase, Methods):
         if self.ndim == 0:
             raise TypeError("iter: got a tensor with no axes, expected at least one")
         return iter(self.unbind())
+
+    def __reversed__(self) -> Tensor:
+        return self.flip(0) if self.ndim else self
+
+    def apply_(self, callable: Callable[[Any], Any]) -> Tensor:
+        """Replace each element with what a Python function makes of it."""
+        values = [callable(value) for value in self.flatten().tolist()]
+        return self.copy_(self.new_tensor(values).reshape(self.shape))
+
+    def resize(self, *sizes: builtins.int) -> Tensor:
+        return self.reshape(sizes)
 
     def __contains__(self, value: Operand) -> builtins.bool:
         return builtins.bool((self == value).any())

@@ -140,7 +140,9 @@ def where(condition: TensorLike, input: Any = None, other: Any = None) -> Any:
     if input is None and other is None:
         return read("where", condition).nonzero(as_tuple=True)
     a, b = pair("where", input, other)
-    if (mask := read("where", condition)).array.dtype.kind != "b":
+    if (mask := read("where", condition)).array.dtype == np.uint8:  # PyTorch's older masks.
+        condition = mask = mask.bool()
+    if mask.array.dtype.kind != "b":
         raise TypeError(f"where: got a condition of dtype {mask.dtype}, expected bool")
     chosen = a if is_tensor(a) else b  # NumPy would widen bfloat16 that stands beside a number.
     if type(mask.array) is not type(chosen.array) or chosen.array.dtype.kind == "V":

@@ -13,6 +13,7 @@ from nnlite.core.op import Op
 from nnlite.core.value_checks import check_range
 from nnlite.ops.exporting import export
 from nnlite.ops.operands import TensorLike, axis, integers, read
+from nnlite.ops.spellings import takes_axis
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -70,6 +71,7 @@ def bincount(input: TensorLike, weights: TensorLike | None = None, minlength: in
 
 
 @export
+@takes_axis
 def unique(
     input: TensorLike,
     sorted: bool = True,

@@ -40,6 +40,7 @@ from nnlite.ops.operands import (
     same_dtype,
     transfer,
 )
+from nnlite.ops.spellings import takes_axis
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -224,6 +225,7 @@ def _axes_used(item: Any) -> int:
 
 
 @export
+@takes_axis
 def narrow(input: TensorLike, dim: int, start: int, length: int) -> Tensor:
     """A view of `length` slices along `dim`, from `start` on."""
     x = read("narrow", input)
@@ -248,6 +250,7 @@ def masked_select(input: TensorLike, mask: TensorLike) -> Tensor:
 
 
 @export
+@takes_axis
 def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     """The slices along `dim` that a vector of indices lists."""
     x, index = read("index_select", input), integers("index_select", "index", index)
@@ -261,6 +264,7 @@ def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
 
 
 @export
+@takes_axis
 def gather(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
     """result[i, j] = x[i, index[i, j]] for dim 1, and likewise along any other axis."""
     x, index = read("gather", input), integers("gather", "index", index)
@@ -278,6 +282,7 @@ def take_along(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 @export
+@takes_axis
 def scatter_add(input: TensorLike, dim: int, index: TensorLike, src: TensorLike) -> Tensor:
     """x with each src[i, j] added at [i, index[i, j]] for dim 1, and likewise along any other."""
     x, src = same_dtype("scatter_add", input, src, kinds="fiub")
@@ -323,6 +328,7 @@ LAST_WRITER = Op("last_writer", _last_writer, kind="copy")
 
 
 @export
+@takes_axis
 def scatter(
     input: TensorLike,
     dim: int,
@@ -406,6 +412,7 @@ def roll(
 
 
 @export
+@takes_axis
 def repeat_interleave(
     input: TensorLike,
     repeats: int | TensorLike | None = None,

@@ -13,6 +13,7 @@ from nnlite.core.op import Op
 from nnlite.core.variadic import Variadic
 from nnlite.ops.exporting import export
 from nnlite.ops.operands import TensorLike, axis, promoted, read
+from nnlite.ops.spellings import also_named, takes_axis
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -113,6 +114,7 @@ def meshgrid(*tensors: Any, indexing: str | None = "ij") -> tuple[Tensor, ...]:
 
 
 @export
+@also_named(axis="dim", split_size="split_size_or_sections")
 def split(
     input: TensorLike, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
@@ -130,6 +132,7 @@ def split(
 
 
 @export
+@takes_axis
 def chunk(input: TensorLike, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of at most `chunks` pieces, all of one length but the last."""
     x = _with_axes("chunk", input)
@@ -140,6 +143,7 @@ def chunk(input: TensorLike, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 
 @export
+@takes_axis
 def unbind(input: TensorLike, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of every slice along an axis, without that axis."""
     x = _with_axes("unbind", input)

@@ -40,6 +40,7 @@ from nnlite.ops import (
     trigonometry,
 )
 from nnlite.ops.operands import Operand
+from nnlite.ops.spellings import scales_first
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -96,8 +97,8 @@ class Methods:
     __getitem__ = indexing.getitem
     __setitem__ = in_place.setitem
 
-    add = arithmetic.add
-    sub = arithmetic.sub
+    add = scales_first(arithmetic.add, 2, "alpha")
+    sub = scales_first(arithmetic.sub, 2, "alpha")
     mul = arithmetic.mul
     div = arithmetic.div
     neg = arithmetic.neg
@@ -110,8 +111,8 @@ class Methods:
     clamp_min = arithmetic.clamp_min
     clamp_max = arithmetic.clamp_max
     lerp = arithmetic.lerp
-    addcmul = arithmetic.addcmul
-    addcdiv = arithmetic.addcdiv
+    addcmul = scales_first(arithmetic.addcmul, 3, "value")
+    addcdiv = scales_first(arithmetic.addcdiv, 3, "value")
     masked_fill = arithmetic.masked_fill
 
     abs = elementwise.abs
@@ -307,7 +308,7 @@ class Methods:
     svd = old_matrices.svd
     triangular_solve = old_matrices.triangular_solve
 
-    addmm = contractions.addmm
+    addmm = scales_first(contractions.addmm, 3, "beta", "alpha")
     addmv = contractions.addmv
     addr = contractions.addr
     baddbmm = contractions.baddbmm
@@ -429,8 +430,8 @@ class Methods:
     uniform_ = sampling.uniform_
     normal_ = sampling.normal_
     bernoulli_ = sampling.bernoulli_
-    add_ = in_place.edit(arithmetic.add)
-    sub_ = in_place.edit(arithmetic.sub)
+    add_ = scales_first(in_place.edit(arithmetic.add), 2, "alpha")
+    sub_ = scales_first(in_place.edit(arithmetic.sub), 2, "alpha")
     mul_ = in_place.edit(arithmetic.mul)
     div_ = in_place.edit(arithmetic.div)
     neg_ = in_place.edit(arithmetic.neg)
@@ -439,8 +440,8 @@ class Methods:
     clamp_min_ = in_place.edit(arithmetic.clamp_min)
     clamp_max_ = in_place.edit(arithmetic.clamp_max)
     lerp_ = in_place.edit(arithmetic.lerp)
-    addcmul_ = in_place.edit(arithmetic.addcmul)
-    addcdiv_ = in_place.edit(arithmetic.addcdiv)
+    addcmul_ = scales_first(in_place.edit(arithmetic.addcmul), 3, "value")
+    addcdiv_ = scales_first(in_place.edit(arithmetic.addcdiv), 3, "value")
     masked_fill_ = in_place.edit(arithmetic.masked_fill)
     abs_ = in_place.edit(elementwise.abs)
     sqrt_ = in_place.edit(elementwise.sqrt)
@@ -523,7 +524,7 @@ class Methods:
     igamma_ = in_place.edit(special.igamma)
     igammac_ = in_place.edit(special.igammac)
     cumprod_ = in_place.edit(scans.cumprod)
-    addmm_ = in_place.edit(contractions.addmm)
+    addmm_ = scales_first(in_place.edit(contractions.addmm), 3, "beta", "alpha")
     addmv_ = in_place.edit(contractions.addmv)
     addr_ = in_place.edit(contractions.addr)
     baddbmm_ = in_place.edit(contractions.baddbmm)

@@ -43,6 +43,9 @@ class Size(tuple[int, ...]):
     def __add__(self, other: Any) -> Size:
         return Size(tuple.__add__(self, other))
 
+    def __radd__(self, other: Any) -> Size:
+        return Size(other + tuple(self))
+
     def __repr__(self) -> str:
         namespace = printing.options.namespace
         return f"{namespace}Size({list(self)})" if namespace else tuple.__repr__(self)

@@ -15,6 +15,7 @@ from nnlite.ops.exporting import export
 from nnlite.ops.indexing import take_along
 from nnlite.ops.operands import Dims, Shape, TensorLike, axis, is_tensor, pair, read
 from nnlite.ops.reductions import NumpyNames, reduction
+from nnlite.ops.spellings import takes_axis
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -163,6 +164,7 @@ def nonempty(
 
 
 @export
+@takes_axis
 def argsort(
     input: TensorLike, dim: int = -1, descending: bool = False, stable: bool = False
 ) -> Tensor:
@@ -172,6 +174,7 @@ def argsort(
 
 
 @export
+@takes_axis
 def sort(
     input: TensorLike, dim: int = -1, descending: bool = False, stable: bool = False
 ) -> Ranked:
@@ -183,6 +186,7 @@ def sort(
 
 
 @export
+@takes_axis
 def topk(
     input: TensorLike, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Ranked:
@@ -201,6 +205,7 @@ def median(input: TensorLike) -> Tensor: ...
 @overload
 def median(input: TensorLike, dim: int, keepdim: bool = False) -> Ranked: ...
 @export
+@takes_axis
 def median(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> Tensor | Ranked:
     """The middle element, or the lower of two; with `dim`, values and their indices."""
     x = read("median", input)

@@ -26,6 +26,7 @@ from nnlite.ops.operands import (
     promoted,
     read_for,
 )
+from nnlite.ops.spellings import also_named
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -215,6 +216,7 @@ def multinomial(
     )
 
 
+@also_named(to="b", **{"from": "a"})
 @event("draw")
 def uniform_(
     x: Tensor, /, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None

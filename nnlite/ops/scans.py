@@ -29,6 +29,7 @@ from nnlite.ops.operands import (
 from nnlite.ops.precision import widened
 from nnlite.ops.ranking import Ranked
 from nnlite.ops.reductions import summable
+from nnlite.ops.spellings import takes_axis
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -118,12 +119,14 @@ def _scan(op: Op, x: Tensor, dim: int) -> Tensor:
 
 
 @export
+@takes_axis
 def cummax(input: TensorLike, dim: int) -> Ranked:
     """The largest element so far along an axis, and where it was last met."""
     return _leading("cummax", read("cummax", input), dim)
 
 
 @export
+@takes_axis
 def cummin(input: TensorLike, dim: int) -> Ranked:
     """The smallest element so far along an axis, and where it was last met."""
     return _leading("cummin", read("cummin", input), dim)
@@ -149,6 +152,7 @@ def _axis_of(op: str, x: Tensor, dim: int) -> int:
 
 
 @export
+@takes_axis
 def diff(
     input: TensorLike,
     n: int = 1,

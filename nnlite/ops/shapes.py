@@ -20,6 +20,7 @@ from nnlite.core.op import Op
 from nnlite.core.primitives import ALIAS, CONTIGUOUS, EXPAND, RESHAPE, TRANSPOSE
 from nnlite.ops.exporting import export
 from nnlite.ops.operands import Dims, Shape, TensorLike, axes, axis, broadcast_shape, read, sizes
+from nnlite.ops.spellings import takes_axis
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -150,6 +151,7 @@ def unflatten(input: TensorLike, dim: int, sizes: Sequence[int]) -> Tensor:
 
 
 @export
+@takes_axis
 def squeeze(input: TensorLike, dim: Dims | None = None) -> Tensor:
     """Drop the axes of size 1: all of them, or those among `dim`."""
     x = read("squeeze", input)
@@ -159,6 +161,7 @@ def squeeze(input: TensorLike, dim: Dims | None = None) -> Tensor:
 
 
 @export
+@takes_axis
 def unsqueeze(input: TensorLike, dim: int) -> Tensor:
     """Insert an axis of size 1."""
     x = read("unsqueeze", input)

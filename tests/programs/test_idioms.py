@@ -15,6 +15,13 @@ torch.autograd.grad(w * w.sum(), w, x, is_grads_batched=True)
 torch.autograd.grad(w.sum(), [w, x.requires_grad_()], v, allow_unused=True, is_grads_batched=True)
 torch.manual_seed(3.0).initial_seed(), torch.Generator().device == torch.device("cpu")
 repr(x.device) == "device(type='cpu')", torch.device("mps").type == "mps", x.is_xpu
+x.add(2, x), x.clone().sub_(0.1, x), x.clone().addcmul_(2, x, x), x.addcdiv(2, x, x + 9)
+x.clone().addmm_(3, -2, x, x.t() @ x), x.addmm(3, x, x.t() @ x)
+x.unsqueeze(axis=0), torch.squeeze(x[:1], axis=0), x.argsort(axis=0), x.chunk(2, axis=1)
+x.split(split_size=2), torch.unbind(x, axis=1), x.repeat_interleave(2, axis=0)
+v.clone().uniform_(to=0), torch.where((v > 0).byte(), v, -v), ((2,) + x.shape).numel()
+np.exp(v), np.sqrt(v[1]), np.argmax(x, axis=1), np.clip(v, 0, 1), np.add(np.ones(4), v).double()
+reversed(x), x.clone().apply_(lambda a: a + 1), x.resize(4, 3)
 torch.device("cuda", 1).index, torch.finfo(torch.float32).resolution
 """
 

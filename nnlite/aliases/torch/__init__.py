@@ -9,6 +9,8 @@ from nnlite import aliases as _aliases
 from nnlite.core import absent as _absent, printing as _printing
 from nnlite.random import get_rng_state as get_rng_state
 
+from . import _extras
+
 #: The release that nnlite is tested against. Programs choose their calls by it.
 __version__ = _aliases.Version("2.13.0+nnlite")
 
@@ -16,15 +18,7 @@ _OURS_ALONE = ("aliases", "cli", "core", "data", "explain", "settings", "train",
 _aliases.stand_for(__name__, _nnlite, leave_out=(*_OURS_ALONE, "distributed", "ops"))
 _printing.options.namespace = "torch."
 
-# PyTorch has these of `nn.functional` at its top level too, with the same arguments.
-_FUNCTIONAL = """avg_pool1d celu cosine_similarity dropout group_norm layer_norm max_pool1d
-max_pool2d pairwise_distance prelu selu threshold"""
-for _name in _FUNCTIONAL.split():
-    globals().setdefault(_name, getattr(_nnlite.nn.functional, _name))
-# And each method that edits in place.
-for _name in dir(_nnlite.Tensor):
-    if _name.endswith("_") and hasattr(_nnlite, _name[:-1]) and _name[0] != "_":
-        globals().setdefault(_name, getattr(_nnlite.Tensor, _name))
+globals().update(_extras.names() | globals())
 
 # Dtypes are NumPy's, whose class takes neither a subclass nor a new attribute in the ordinary way.
 _gc.get_referents(vars(_nnlite.dtype))[0].update(
@@ -32,11 +26,6 @@ _gc.get_referents(vars(_nnlite.dtype))[0].update(
     is_signed=property(lambda dtype: dtype.kind in "ifV"),
     is_complex=property(lambda dtype: dtype.kind == "c"),
 )
-
-
-def _assert(condition: object, message: str) -> None:
-    if not condition:
-        raise AssertionError(message)
 
 
 def _report(kind: _Any, error: BaseException, trace: _Any, show: _Any = _sys.excepthook) -> None:
