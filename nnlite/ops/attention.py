@@ -12,11 +12,13 @@ from nnlite.ops.dropout import DROPOUT, check_probability
 from nnlite.ops.exporting import export
 from nnlite.ops.fusion import fused
 from nnlite.ops.operands import Shape, TensorLike, broadcast_shape, colocated, read, same_dtype
+from nnlite.ops.precision import widened
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
+@widened
 def attention_weights(
     q: Tensor, k: Tensor, mask: Tensor | None, causal: bool, scale: float
 ) -> Tensor:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnlite.ops.exporting import export
 from nnlite.ops.operands import same_dtype
+from nnlite.ops.precision import widened
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -24,7 +25,11 @@ def einsum(equation: str, *operands: Any) -> Tensor:
         operands = tuple(operands[0])
     if not operands:
         raise ValueError("einsum: got no operands, expected at least one")
-    tensors = same_dtype("einsum", *operands, kinds="fiu")
+    return _einsum(*same_dtype("einsum", *operands, kinds="fiu"), equation=equation)
+
+
+@widened
+def _einsum(*tensors: Tensor, equation: str) -> Tensor:
     terms, output = _parse(equation, tensors)
     size: dict[str, int] = {}
     for x, labels in zip(tensors, terms, strict=True):

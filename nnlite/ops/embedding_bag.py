@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 
 @export
-@widened
 def embedding_bag(
     input: TensorLike,
     weight: TensorLike,
@@ -60,10 +59,18 @@ def embedding_bag(
     bags = as_tensor(np.repeat(np.arange(len(lengths)), lengths), device=table.device)
     indices = indices.flatten()[: len(bags)].to(table.device)
     rows = embedding(indices, table, None, max_norm, norm_type, scale_grad_by_freq)
-    rows = rows if shares is None else rows * shares.flatten()[: len(bags), None]
     counted = (
         indices != (-1 if padding_idx is None else padding_row(op, padding_idx, len(table)))
     )[:, None]
+    shares = None if shares is None else shares.flatten()[: len(bags), None]
+    return _pooled(rows, shares, counted, bags, lengths, mode)
+
+
+@widened
+def _pooled(
+    rows: Tensor, shares: Tensor | None, counted: Tensor, bags: Tensor, lengths: Array, mode: str
+) -> Tensor:
+    rows = rows if shares is None else rows * shares
     counts = rows.new_zeros(len(lengths), 1).index_add(0, bags, counted.to(rows.dtype))
     if mode == "max" and len(bags):
         return where(counts == 0, 0, _largest(where(counted, rows, -math.inf), lengths))

@@ -6,6 +6,7 @@ a copy, and may pick one element twice, so placing through them adds up.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -65,7 +66,10 @@ def _taken(x: Any, *indices: Any, dims: Shape) -> Any:
 
 def _added(values: Any, index: Index, shape: Shape) -> Any:
     xp = module_of(values)
-    total = xp.zeros(shape, np.float32 if is_half(values.dtype) else values.dtype)
+    dtype = np.dtype(np.float32) if is_half(values.dtype) else values.dtype
+    # Terms are added one by one, so where a cell may get very many, it needs more digits.
+    crowded = xp is np and values.size > max(2048, math.prod(shape) // 4)
+    total = xp.zeros(shape, np.float64 if crowded and dtype.kind == "f" else dtype)
     xp.add.at(total, index, values.astype(total.dtype, copy=False))
     return total.astype(values.dtype, copy=False)
 

@@ -85,6 +85,7 @@ MSE_LOSS = Op(
 
 
 @export
+@widened
 def mse_loss(
     input: TensorLike,
     target: TensorLike,
@@ -145,6 +146,7 @@ HUBER_LOSS = Op(
 
 
 @export
+@widened
 def huber_loss(
     input: TensorLike,
     target: TensorLike,

@@ -62,6 +62,7 @@ def softsign(input: Operand) -> Tensor:
 
 
 @export
+@widened
 def tanhshrink(input: Operand) -> Tensor:
     """x − tanh(x)."""
     x = floating("tanhshrink", input)

@@ -17,6 +17,13 @@ from tests.ops.table import TABLE
 RNG = np.random.default_rng(0)
 WIDE, IMAGE = RNG.normal(size=(300, 300)), RNG.uniform(1, 3, (2, 2, 300, 300))
 
+
+def heads(x):
+    same = nnlite.eye(2, dtype=x.dtype)
+    projections = same.repeat(3, 1), None, None, None, False, 0.0, same, None
+    return F.multi_head_attention_forward(x, x, x, 2, 1, *projections)
+
+
 CASES = {
     "layer_norm": (lambda x: F.layer_norm(x, (2,)), [[-300, 300]]),
     "norm": (nnlite.norm, [300, 400]),
@@ -41,6 +48,18 @@ CASES = {
     "soft targets": (lambda x: F.cross_entropy(x, x.detach() + 0.125), np.zeros((70_000, 8))),
     "nll_loss": (lambda x: F.nll_loss(x, x.argmax(1)), np.full((70_000, 2), -2)),
     "mse_loss": (lambda x: F.mse_loss(x, x.detach() * 0), [300] + [0] * 9),
+    "weighted mse": (lambda x: F.mse_loss(x, 0 * x, weight=nnlite.ones_like(x)), np.ones(70_000)),
+    "weighted huber": (
+        lambda x: F.huber_loss(x, 0 * x, delta=500, weight=nnlite.ones_like(x)),
+        [400] + [0] * 9,
+    ),
+    "embedding_bag": (lambda x: F.embedding_bag(np.zeros((1, 5000), int), x), [[300]]),
+    "einsum of large factors": (
+        lambda x: nnlite.einsum("i,i,i", x, x, 0 * x.detach() + 2**-9),
+        [300],
+    ),
+    "tanhshrink": (F.tanhshrink, [0.05, 0.1]),
+    "heads with weights": (lambda x: heads(x)[0], [[300, 300], [1, 2]]),
     "kl_div": (
         lambda x: F.kl_div(x, x.detach() * 0 + 1, reduction="batchmean"),
         -np.ones((70_000, 1)),
@@ -136,3 +155,10 @@ def test_a_long_product_of_equal_terms(kernels, monkeypatch):
     monkeypatch.setattr("nnlite_kernels.settings.enabled", kernels)
     v = nnlite.full((20_000_000,), 0.1)
     assert (v @ v).item() == pytest.approx(2e7 * float(v[0]) ** 2, rel=1e-5)
+
+
+def test_many_equal_terms_scattered_into_one_cell():
+    v, cell = nnlite.full((1_000_000,), 0.1), nnlite.zeros(1_000_000, dtype=nnlite.long)
+    zero = nnlite.zeros(1)
+    for total in (zero.index_add(0, cell, v), zero.scatter_add(0, cell, v), cell.bincount(v)):
+        assert total.item() == pytest.approx(1e5, rel=1e-5)
