@@ -148,7 +148,8 @@ class _Reader(Reader):
             self.spend(size)
         steps = [step * flat.itemsize for step in strides]
         view = storage.placed.xp.lib.stride_tricks.as_strided(flat[offset:], shape, steps)
-        tensor = as_tensor(view)
+        tensor = storage.placed.detach()  # So that the tape sees an edit of any view.
+        tensor.array = view
         return (-tensor if flags and flags.get("neg") else tensor).requires_grad_(requires_grad)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from nnlite.core.device import Array, Device
 from nnlite.core.dtypes import checked, named
+from nnlite.core.memory import Memory
 from nnlite.core.random import Generator
 from nnlite.core.tensor import Tensor
 from nnlite.nn.parameter import Parameter
@@ -68,6 +69,7 @@ class _Unpacker:
         self._tensors: dict[int, Tensor] = {}
         self._objects: dict[int, Any] = {}
         self._blocks: dict[str, Array] = {}
+        self._memories: dict[str, Memory] = {}
         self._views: dict[str, Array] = {}
         self._found: dict[str, Any] = {}
         self._spare_bytes = SPARSEST * sum(array.nbytes for array in arrays.values())
@@ -116,7 +118,10 @@ class _Unpacker:
     def _tensor(self, node: Node) -> Tensor:
         key, needs_grad = node["tensor"], "requires_grad" in node
         if key not in self._placed:
-            self._placed[key] = self._place(self._array(key, node), node.get("device", "cpu"))
+            array = self._array(key, node)
+            placed = self._placed[key] = self._place(array, node.get("device", "cpu"))
+            if "view" in node and placed.array is array:  # The tape must see an edit of any view.
+                placed._memory = self._memories.setdefault(node["view"][0], placed._memory)
         shared = self._placed[key].detach()
         if "parameter" in node:
             return Parameter(shared, needs_grad)

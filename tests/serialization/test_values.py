@@ -223,3 +223,18 @@ def test_a_file_can_neither_import_nor_name_a_librarys_code(node):
 def test_a_view_stays_inside_its_block(view):
     with pytest.raises(ValueError, match="damaged"):
         load(crafted({"tensor": "a", "view": view}, a=np.ones(2, "f4")))
+
+
+@pytest.mark.parametrize("engine", ["nnlite", "torch"])
+def test_the_tape_sees_an_edit_of_another_loaded_view(tmp_path, engine):
+    engine = pytest.importorskip(engine)
+    base = engine.arange(6.0)
+    engine.save([base[:4], base[2:], engine.ones(2)], tmp_path / "views")
+    first, second, apart = nnlite.load(tmp_path / "views")
+    loss = (first * nnlite.ones(4, requires_grad=True)).sum()
+    apart.zero_()
+    loss.backward(retain_graph=True)
+    second += 1
+    assert first.tolist() == [0, 1, 3, 4]
+    with pytest.raises(RuntimeError, match="changed in place"):
+        loss.backward()
