@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnlite.train.finite import NonFiniteError
 from nnlite.train.progress import Alarm, Every, Limits, Row
-from nnlite.train.random_state import draws_undone, mark_draws
+from nnlite.train.random_state import Draws, draws_undone
 from nnlite.train.signals import HeldErrors
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Loop:
         self.limits, self.validation = limits, validation
         self.validation_alarm = Alarm(every, self.progress)
         self.origin = time.perf_counter() - self.progress.seconds
-        self.held = HeldErrors()
+        self.held, self._draws = HeldErrors(), Draws()
         #: False while the run is neither at one step nor at the next.
         self._whole = True
         self._undone: BaseException | None = None
@@ -107,7 +107,7 @@ class Loop:
     def _mark(self) -> Callable[[], None]:
         """A function that takes back all that a step does before its update."""
         trainer, team_state = self.trainer, self.trainer._team.state_dict()
-        marks = mark_draws(), trainer._feed.mark(), trainer._running.mark(), trainer._buffers.mark()
+        marks = [x.mark() for x in (self._draws, trainer._feed, trainer._running, trainer._buffers)]
 
         def rewind() -> None:
             for mark in marks:

@@ -1,6 +1,7 @@
 """The global random generators as one state: nnlite's, and the two that augmentation often uses."""
 
 import contextlib
+import ctypes
 import random
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -37,23 +38,38 @@ def _storable(state: Any) -> Any:
     return state
 
 
-def mark_draws() -> Callable[[], None]:
-    """A function that puts the generators back as they are now."""
-    own, numpy = default_generator.get_state(), np.random.get_state(legacy=False)
-    python = random.getstate()
+class Draws:
+    """Marks the generators' places, cheaply enough to do so before every step."""
 
-    def rewind() -> None:
-        default_generator.set_state(own)
-        np.random.set_state(numpy)
-        random.setstate(python)
+    _words: bytes | None = None
+    _numpy: Any = None
 
-    return rewind
+    def mark(self) -> Callable[[], None]:
+        """A function that puts the generators back as they are now."""
+        own, numpy, python = default_generator.get_state(), self._numpy_state(), random.getstate()
+
+        def rewind() -> None:
+            default_generator.set_state(own)
+            np.random.set_state(numpy)
+            random.setstate(python)
+
+        return rewind
+
+    def _numpy_state(self) -> Any:
+        """NumPy copies its state out a word at a time, so ask only if that may have moved."""
+        bits: Any = np.random.get_bit_generator()  # type: ignore[no-untyped-call]
+        is_twister = type(bits) is np.random.MT19937  # Its state is 624 words and a place in them.
+        words = ctypes.string_at(bits.ctypes.state_address, 4 * 625) if is_twister else None
+        # Drawing a spare normal value changes no word.
+        if words is None or words != self._words or self._numpy["has_gauss"]:
+            self._words, self._numpy = words, np.random.get_state(legacy=False)
+        return self._numpy
 
 
 @contextlib.contextmanager
 def draws_undone() -> Iterator[None]:
     """Whatever the block draws, the draws after it are as if it had never run."""
-    rewind = mark_draws()
+    rewind = Draws().mark()
     try:
         yield
     finally:

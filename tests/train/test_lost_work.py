@@ -16,6 +16,7 @@ from nnlite.data import DataLoader, TensorDataset
 from nnlite.optim import lr_scheduler
 from nnlite.train import Every, read_checkpoint
 from nnlite.train.callbacks import run_folder
+from nnlite.train.random_state import Draws
 from tests.support import DEPTH
 from tests.train.runs import On, build, contents, plain, samples, table, weights
 
@@ -402,6 +403,46 @@ def test_many_epochs_write_in_proportion_and_keep_their_rows(tmp_path, monkeypat
     assert read_checkpoint(alone)["progress"]["validations"] == trainer.progress.validations
 
 
+def test_a_mark_notices_every_kind_of_draw():
+    np.random.seed(0)
+    draws = Draws()
+    for draw in [np.random.rand, float, np.random.normal, float, np.random.normal] * 200:
+        rewind, expected = draws.mark(), np.random.normal(size=3)
+        rewind()
+        assert (np.random.normal(size=3) == expected).all()
+        rewind()
+        draw()
+
+
+def test_many_short_fits_seldom_write_every_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(run_folder, "_RECENT_ROWS", 3)
+    write, rows = run_folder.write_checkpoint, []
+    monkeypatch.setattr(run_folder, "write_checkpoint", lambda *x: rows.append(x[2]) or write(*x))
+    trainer, *_ = build(tmp_path)
+    for epochs in range(1, 41):
+        trainer.fit([samples()[:]], epochs=epochs)
+    assert 0 < rows.count(None) < 12
+    saved = read_checkpoint(tmp_path / "last.safetensors")["progress"]["epochs"]
+    assert plain(saved) == plain(trainer.progress.epochs)
+
+
+def test_a_kill_while_going_back_leaves_no_gap_in_the_logs(tmp_path, monkeypatch):
+    trainer, data, validation = build(out := tmp_path / "run")
+    trainer.fit(data, validation, epochs=1)
+    trainer.save(out / "early")
+    trainer.fit(data, validation, epochs=4)
+    kills = []
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "os.fsync", lambda _: kills.append(shutil.copytree(out, f"{out}{len(kills)}"))
+        )
+        trainer.fit(data, validation, epochs=2, resume=out / "early")
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    for folder, resume in [*((x, True) for x in kills), (out, out / "earlier/1")]:
+        build(folder)[0].fit(data, validation, steps=17, resume=resume)
+        assert [int(row["step"]) for row in table(f"{folder}/steps.csv")] == [*range(1, 18)]
+
+
 class Machine:
     """Random acts on one folder. A kill is a copy of the folder as it is at some write."""
 
@@ -469,8 +510,6 @@ class Machine:
     def check_logs(self):
         progress = read_checkpoint(self.out / "last.safetensors")["progress"]
         logged = [int(row["step"]) for row in table(self.out / "steps.csv")]
-        if (self.out / "earlier").exists() and any(end == "kill" for _, end in self.acts):
-            return  # A kill may have come between cutting the logs back and the save.
         assert logged == [*range(1, progress["step"] + 1)]
         epochs = [int(row["epoch"]) for row in table(self.out / "epochs.csv")]
         assert epochs == [*range(1, progress["epoch"] + ("epoch" not in progress["owed"]))]

@@ -7,6 +7,7 @@ leaves behind on purpose, by going back or by taking another figure for best, is
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import io
 import itertools
 from collections.abc import Iterable, Iterator
@@ -52,6 +53,8 @@ class RunFolder(Callback):
         self._stamp: object = None
         #: Where the run was then, and whether the file lacks some rows of its histories.
         self._place, self._abridged = _place(Progress()), False
+        #: How many rows the histories had when this Trainer last saved all of them.
+        self._rows_saved = 0
         self._best: tuple[object, Record | None] = (None, None)
         self._logs: dict[str, logs.Log] = {}
         self._unlogged: list[Row] = []
@@ -64,7 +67,18 @@ class RunFolder(Callback):
         self._in_use = out is not None
         with contextlib.nullcontext() if out is None else lock_folder(out):
             self._path = (out or Path()).resolve()
+            if out is not None:  # A run that was killed while going back has only cut the logs.
+                self._bring_back(logs.FILES, self._path / LAST)
             yield
+
+    def _bring_back(self, names: Iterable[str], checkpoint: Path) -> None:
+        """If that checkpoint was ever set aside, take the files that first went with it."""
+        for folder in itertools.takewhile(Path.exists, self._earlier()):
+            twin = folder / checkpoint.name
+            both = all(x.exists() for x in (checkpoint, twin, folder / logs.STEPS))
+            if both and filecmp.cmp(checkpoint, twin, shallow=False):
+                _copy(names, folder, self._path)
+                return
 
     def starting_point(self, resume: bool | PathLike) -> Path | None:
         """The checkpoint for `fit` to load, if any. Another run's folder is refused."""
@@ -101,7 +115,7 @@ class RunFolder(Callback):
         stamp = _stamp(path)  # Taken first, since another run may be saving there.
         yield
         self._source, self._stamp = _located(path), stamp
-        self._place, self._abridged = _place(progress), False
+        self._place, self._abridged, self._rows_saved = _place(progress), False, 0
 
     def note_saved(self, path: Path, progress: Progress) -> None:
         """The run has been saved whole. If that replaced its source, it is no other run's doing."""
@@ -170,7 +184,7 @@ class RunFolder(Callback):
 
     def on_stop(self, trainer: Trainer) -> None:
         if self._has_news(trainer.progress) or not (self._path / LAST).exists():
-            self._save(trainer, None)
+            self._save(trainer, None if self._has_grown(trainer.progress) else _RECENT_ROWS)
 
     def save_after(self, error: BaseException, trainer: Trainer, good: bool) -> None:
         """Save the step that an error left the run at, if it is a good one, and say so."""
@@ -188,7 +202,11 @@ class RunFolder(Callback):
             self._logs.popitem()[1].close()
 
     def _has_news(self, progress: Progress) -> bool:
-        return self._place != _place(progress) or self._abridged
+        return self._place != _place(progress) or (self._abridged and self._has_grown(progress))
+
+    def _has_grown(self, progress: Progress) -> bool:
+        """Saving all rows only once they have grown by a share keeps many short fits cheap."""
+        return _rows(progress) > 1.25 * self._rows_saved
 
     def _has_new_best(self, trainer: Trainer) -> bool:
         """The file has the last word: it may be from steps or figures that the run has left."""
@@ -214,14 +232,17 @@ class RunFolder(Callback):
         state = trainer.checkpoint_state()  # It raises before anything is touched.
         if not self._logs:
             self._set_aside(FILES)
+            if self._source is not None:
+                self._bring_back([logs.STEPS], self._source)
             self._open_logs(trainer)
         for log in self._logs.values():  # A checkpoint must not outlive the rows that led to it.
             log.sync()
         if self._has_news(progress) or not (self._path / LAST).exists():
             write_checkpoint(state, self._path / LAST, rows)
             self._source, self._stamp = self._path / LAST, _stamp(self._path / LAST)
-            longest = max(len(progress.epochs), len(progress.validations))
-            self._place, self._abridged = _place(progress), rows is not None and longest > rows
+            self._place = _place(progress)
+            self._abridged = rows is not None and _rows(progress) > rows
+            self._rows_saved = self._rows_saved if rows else _rows(progress)
         if self._has_new_best(trainer):
             record, kept = trainer.monitor.record, self._record_in(best)
             if record and kept and (kept.name, kept.mode) != (record.name, record.mode):
@@ -231,11 +252,21 @@ class RunFolder(Callback):
         self._alarm.reset(progress)
 
     def _set_aside(self, names: Iterable[str]) -> None:
-        folders = (self._path / EARLIER / str(number) for number in itertools.count(1))
-        (folder := next(x for x in folders if not x.exists())).mkdir(parents=True)
-        for name in names:
-            if (self._path / name).exists():
-                copy_file(self._path / name, folder / name)
+        (folder := next(x for x in self._earlier() if not x.exists())).mkdir(parents=True)
+        _copy(names, self._path, folder)
+
+    def _earlier(self) -> Iterator[Path]:
+        return (self._path / EARLIER / str(number) for number in itertools.count(1))
+
+
+def _copy(names: Iterable[str], source: Path, target: Path) -> None:
+    for name in names:
+        if (source / name).exists():
+            copy_file(source / name, target / name)
+
+
+def _rows(progress: Progress) -> int:
+    return max(len(progress.epochs), len(progress.validations))
 
 
 def _located(path: Path) -> Path:
