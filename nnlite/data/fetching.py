@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,8 @@ from nnlite.core.random import seeded_globals, subseed
 from nnlite.core.tensor import Tensor
 from nnlite.core.value_checks import check_range
 from nnlite.data import samplers
-from nnlite.data.datasets import as_indices, fetch_samples
+from nnlite.data.collate import default_collate, default_convert
+from nnlite.data.datasets import Subset, TensorDataset, as_indices, fetch_samples
 from nnlite.data.workers import Pool, this_process
 from nnlite.ops.creation import as_tensor
 
@@ -37,13 +39,21 @@ class Fetcher:
 
     def __call__(self, job: Job) -> tuple[Array, Any]:
         keys = samplers.plain(job.keys)
-        with seeded_globals(job.seed):
+        with seeded_globals(job.seed) if self._may_draw() else contextlib.nullcontext():
             if not self.batched:
                 listed = keys if isinstance(keys, list) else [keys]
                 return _as_array(listed), self.collate_fn(self.dataset[keys])
             if not isinstance(job.keys, np.ndarray):
                 keys = [samplers.plain(key) for key in keys]
             return _as_array(keys), self.collate_fn(fetch_samples(self.dataset, keys))
+
+    def _may_draw(self) -> bool:
+        """Whether any of the user's code runs. If none does, seeding would only cost time."""
+        source = self.dataset
+        while type(source) is Subset:
+            source = source.dataset
+        stored = type(source) in (list, tuple, range, np.ndarray, Tensor, TensorDataset)
+        return not stored or self.collate_fn not in (default_collate, default_convert)
 
 
 def _as_array(keys: Sequence[Any]) -> Array:
