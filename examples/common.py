@@ -254,6 +254,13 @@ def _fingerprint(batches):
     return [count, *(total(batches.dataset[i * count // 16]) for i in range(16 if count else 0))]
 
 
+def floats(values):
+    """As float32, unless they lie so far from 0 that they need float64 until they are centred."""
+    wide = values.astype(np.float64)
+    blurred = abs(wide - wide.astype(np.float32)).max() > 1e-5 * np.ptp(wide)
+    return wide if blurred else wide.astype(np.float32)
+
+
 def ridge(inputs, targets):
     """A baseline: the linear function that fits these arrays, as a function.
 

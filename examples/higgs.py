@@ -6,6 +6,8 @@ A random fifth of the rows is kept for the test, the same one for every seed. Th
 optimizer, SGD with momentum 0.9995 at a rate of 1e-7, needs millions of rows to get anywhere.
 """
 
+import re
+
 import numpy as np
 
 import common
@@ -16,6 +18,11 @@ from nnlite.nn import functional as F
 WHERE = """DATA is a folder of tables with 28 features, and a label of 0 or 1 before or after them.
 All 11 million rows are in HIGGS.csv.gz, at https://archive.ics.uci.edu/dataset/280/higgs"""
 FEATURES, FEWEST_ROWS = 28, 100
+NAMES = [
+    *("leptonpt", "leptoneta", "leptonphi", "missingenergymagnitude", "missingenergyphi"),
+    *(f"jet{jet}{part}" for jet in "1234" for part in ("pt", "eta", "phi", "btag")),
+    *("mjj", "mjjj", "mlv", "mjlv", "mbb", "mwbb", "mwwbb"),
+]
 ORIGINAL = {"optimizer": "momentum", "lr": 1e-7, "schedule": "constant", "init": "normal"}
 
 
@@ -54,21 +61,39 @@ def batch_loss(model, batch):
 
 
 def read_events(path):
-    """A table's rows, with the label first."""
-    rows = data.read_table(path, max_bytes=2**34).features
+    """A table's rows with the label first, and its features' names if it has a header."""
+    table = data.read_table(path, max_bytes=2**34)
+    rows = table.features
     if rows.shape[1] != FEATURES + 1:
         raise ValueError(f"{path} has {rows.shape[1]} columns, expected {FEATURES + 1}")
-    if np.isin(rows[:, 0], (0, 1)).all():
-        return rows
-    if np.isin(rows[:, -1], (0, 1)).all():
-        return np.roll(rows, 1, axis=1)
-    raise ValueError(f"{path}: expected a first or a last column with nothing but 0 and 1")
+    places = [0, FEATURES, *(range(1, FEATURES) if table.columns else ())]
+    label = next((i for i in places if np.isin(rows[:, i], (0, 1)).all()), None)
+    if label is None:
+        raise ValueError(f"{path}: expected a first or a last column with nothing but 0 and 1")
+    others = [i for i in range(FEATURES + 1) if i != label]
+    names = table.columns and [re.sub(r"[\W_]", "", table.columns[i].lower()) for i in others]
+    return rows.take([label, *others], 1) if label else rows, names
+
+
+def read_tables(paths):
+    """Named features go into HIGGS's order or, under other names, into that of the first header."""
+    order = None
+    for path in paths:
+        rows, names = read_events(path)
+        if names:
+            order = order or (NAMES if sorted(names) == sorted(NAMES) else names)
+            if sorted(names) != sorted(order):
+                odd = min(names, key=lambda name: order.count(name) - names.count(name))
+                raise ValueError(f"{path} has a column {odd!r}, expected an earlier table's names")
+            if names != order:
+                rows = rows.take([0, *(1 + names.index(name) for name in order)], 1)
+        yield rows
 
 
 def read_folder(folder):
     """Each event once, since samples of HIGGS overlap, and a test row must be a new one."""
     paths = common.find(folder, "*.csv", "*.tsv", "*.train", "*.test")
-    rows = np.concatenate([read_events(path) for path in paths])
+    rows = np.concatenate(list(read_tables(paths)))
     _, firsts = np.unique(rows.round(3), axis=0, return_index=True)  # Some copies are rounded.
     if len(firsts) < FEWEST_ROWS:
         raise ValueError(f"{folder} has {len(firsts)} events, expected {FEWEST_ROWS} or more")
@@ -100,7 +125,7 @@ def main(argv=None):
     args = parse(argv)
     with common.reading(args, WHERE) as folder:
         rows = np.random.default_rng(0).permutation(read_folder(folder))
-    labels, features = rows[:, 0], rows[:, 1:]
+    labels, features = rows[:, 0].astype(np.float32), rows[:, 1:]
     fifth = len(rows) // 5
     held_out = fifth + min(len(rows) // 12, 20_000)
     test, validation, training = slice(fifth), slice(fifth, held_out), slice(held_out, None)

@@ -79,7 +79,7 @@ def read_molecules(folder, pattern, names=None):
         raise ValueError(f"{path} has no descriptor that a training molecule has")
     absent = np.zeros(len(table.labels), np.float32)
     counts = np.column_stack([columns.get(name, absent) for name in names])
-    return np.log1p(counts), table.labels.astype(np.float32), names
+    return np.log1p(counts), common.floats(table.labels), names
 
 
 def draw_predictions(figure, measured, predicted):
@@ -100,7 +100,9 @@ def main(argv=None):
         x, test_x = x - x[:cut].mean(0), test_x - x[:cut].mean(0)
 
     def batches(x, y, **options):
-        molecules = data.TensorDataset(nnlite.tensor(x), nnlite.tensor((y - mean) / spread))
+        molecules = data.TensorDataset(
+            *(nnlite.tensor(a).float() for a in (x, (y - mean) / spread))
+        )
         return data.DataLoader(molecules, args.batch_size, **options)
 
     model, r2 = build_model(args, len(names)).to(args.device), train.SquaredCorrelation()

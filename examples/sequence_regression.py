@@ -121,7 +121,7 @@ def read_sequences(path):
         raise ValueError(f"{path} holds a value that is not a finite number")
     if y.min() < 0 or y.max() > 1:
         raise ValueError(f"{path} has targets from {y.min():g} to {y.max():g}")
-    return x.reshape(*x.shape[:3], -1).astype(np.float32), y.astype(np.float32)
+    return common.floats(x.reshape(*x.shape[:3], -1)), y.astype(np.float32)
 
 
 def load_encoder(model, path):
@@ -151,7 +151,7 @@ def main(argv=None):
             x, y = read_sequences(path)
     first, second = len(x) * 7 // 10, len(x) * 8 // 10
     training, validation, test = slice(first), slice(first, second), slice(second, None)
-    x = (x - x[training].mean()) / (x[training].std() or 1)
+    x = ((x - x[training].mean()) / (x[training].std() or 1)).astype(np.float32)
     spread = y[training].std((0, 1))
     weights = 1 / np.where(spread > 1e-6, spread, 1) if args.loss == "weighted" else 1.0
     weights = nnlite.tensor(weights, device=args.device)

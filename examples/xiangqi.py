@@ -129,6 +129,10 @@ def main(argv=None):
         for part in data.random_split(range(len(games)), [len(games) - sum(held_out), *held_out])
     )
 
+    # Openings recur from game to game, and a position that was trained on tests only memory.
+    known = {position.tobytes() for position, _ in training}
+    new = [sample for sample in test if sample[0].tobytes() not in known]
+
     model = build_model(args).to(args.device)
     optimizer = optim.Adam(model.parameters(), args.lr, eps_before_correction=args.original)
     every = train.Every(steps=args.every)
@@ -149,13 +153,16 @@ def main(argv=None):
     shuffled = batches(training, args.batch_size, shuffle=True)
     common.fit(trainer, args, shuffled, batches(validation), validate_every=every)
 
-    choices = np.concatenate([legal.sum(1) for _, legal, _ in batches(test)])
+    def figures(measure):
+        parts = {"test_accuracy": test, "new_position_accuracy": new}
+        return {name: measure(batches(part)) for name, part in parts.items() if part}
+
     common.report(
         args,
         trainer,
-        {"test_accuracy": trainer.evaluate(batches(test))["accuracy"]},
+        figures(lambda part: trainer.evaluate(part)["accuracy"]),
         "random legal move",
-        {"test_accuracy": np.mean(1 / choices)},
+        figures(lambda part: np.concatenate([1 / legal.sum(1) for _, legal, _ in part]).mean()),
         f"This is a small sample, of {len(games):,} games." if len(games) < 10_000 else None,
     )
     shown = [test[len(test) * i // 5] for i in range(4)]

@@ -68,3 +68,19 @@ def test_the_baseline_finds_the_weights_that_made_the_labels():
 def test_other_tables_are_refused(rows, message):
     np.savetxt("table.csv", rows, "%d", ",")
     assert message in refusal(higgs, ".")
+
+
+@pytest.mark.parametrize("names", [higgs.NAMES, [f"f{i}" for i in range(28)]])
+def test_columns_are_matched_by_name(names):
+    random, header = np.random.default_rng(0), np.array(["label", *names])
+    rows = np.column_stack([np.arange(120) % 2, random.normal(size=(120, 28))])
+
+    def write(path, part, order):
+        np.savetxt(path, part[:, order], "%.9g", ",", header=",".join(header[order]), comments="")
+
+    write("a.csv", rows[:60], random.permutation(29) if names is higgs.NAMES else np.arange(29))
+    write("b.csv", rows[60:], random.permutation(29))
+    np.testing.assert_allclose(higgs.read_folder(Path()), rows, atol=1e-6)
+    header[3] = "zz"
+    write("c.csv", rows, np.arange(29))
+    assert "c.csv has a column 'zz'" in refusal(higgs, ".")

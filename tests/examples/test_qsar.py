@@ -1,4 +1,5 @@
 import gzip
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,8 @@ from tests.examples.support import assert_matches_torch, assert_resumes_and_eval
 SMALL = ["--widths", "32", "32", "16", "16"]
 
 
-def write(name, counts, descriptors):
-    activity = 40 + 10 * np.log1p(counts[:, 1]) - 5 * np.log1p(counts[:, 2])
+def write(name, counts, descriptors, offset=40):
+    activity = offset + 10 * np.log1p(counts[:, 1]) - 5 * np.log1p(counts[:, 2])
     lines = [",".join(["MOLECULE", "Act", *(f"D_{i}" for i in descriptors)])]
     for i, row in enumerate(counts):
         lines.append(",".join([f"M_{i}", f"{activity[i]:.2f}", *map(str, row[descriptors])]))
@@ -34,6 +35,15 @@ def test_it_learns_and_reports(counts):
     assert summary["baseline"]["test_r2"] > 0.999
     assert "val_r2" in Path("run/validations.csv").read_text()
     assert Path("run/predictions.png").exists()
+
+
+def test_activities_far_from_zero_keep_their_digits(counts):
+    near = run(qsar, ".", *SMALL, "--steps", 20)
+    write("TOY_training.csv.gz", counts[:150], [0, 1, 2, 3], offset=1.7e9)
+    write("TOY_test.csv", counts[150:], [5, 2, 1, 0], offset=1.7e9)
+    shutil.rmtree("run")
+    far = run(qsar, ".", *SMALL, "--steps", 20)
+    assert far["test_r2"] == pytest.approx(near["test_r2"], abs=1e-3)
 
 
 def test_descriptors_are_matched_by_name(counts):

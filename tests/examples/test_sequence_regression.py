@@ -80,3 +80,10 @@ def test_the_loss_is_the_weighted_error_plus_the_mean_output():
 def test_other_arrays_are_refused(arrays, message):
     np.savez("face.npz", **arrays)
     assert message in refusal(script, "face.npz")
+
+
+def test_inputs_far_from_zero_keep_their_digits():
+    x, y = script.synthetic(sequences=10, frames=4)
+    np.savez("far.npz", inputs=x.astype(float) + 1.7e9, targets=y)
+    read, _ = script.read_sequences(Path("far.npz"))
+    np.testing.assert_allclose(read - 1.7e9, x, atol=1e-6)

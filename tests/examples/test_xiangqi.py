@@ -29,6 +29,7 @@ def test_it_learns_an_opening():
     summary = run(xiangqi, ".", "--steps", 40, "--batch-size", 8, pictures=True)
     assert summary["test_accuracy"] >= 0.75
     assert 1 / 46 < summary["baseline"]["test_accuracy"] < 1 / 30
+    assert summary.get("new_position_accuracy", 0) < summary["test_accuracy"]
     assert "12 games" in summary["note"] and Path("run/guesses.png").exists()
 
 
