@@ -107,15 +107,20 @@ def _modest(x: Array, weight: Array, bias: Array | None) -> Result:
 
 def _over_rows(x: Array, weight: Array, bias: Array | None) -> Result | None:
     """`linear` over any leading axes, which keep their order in memory."""
-    order = [*sorted(range(x.ndim - 1), key=lambda axis: -x.strides[axis]), x.ndim - 1]
-    back = [order.index(axis) for axis in range(x.ndim)]
-    leading = [x.shape[axis] for axis in order[:-1]]
+    if x.flags.c_contiguous:
+        order = back = None
+        leading = x.shape[:-1]
+    else:
+        order = [*sorted(range(x.ndim - 1), key=lambda axis: -x.strides[axis]), x.ndim - 1]
+        back = [order.index(axis) for axis in range(x.ndim)]
+        leading = tuple(x.shape[axis] for axis in order[:-1])
 
     def flatten(array: Array) -> Array:
-        return in_c_order(array.transpose(order)).reshape(-1, array.shape[-1])
+        return in_c_order(array.transpose(order) if order else array).reshape(-1, array.shape[-1])
 
     def restore(rows: Array) -> Array:
-        return rows.reshape(*leading, -1).transpose(back)
+        rows = rows.reshape(*leading, -1)
+        return rows.transpose(back) if back else rows
 
     found = linear(flatten(x), weight, bias)
     if found is None:

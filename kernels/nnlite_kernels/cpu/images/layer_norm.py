@@ -141,7 +141,10 @@ def rms_norm(x: Array, weight: Array | None, *, eps: float) -> Result | None:
 def _norm(
     x: Array, weight: Array | None, bias: Array | None, eps: float, centres: bool
 ) -> Result | None:
-    if x.dtype != FLOAT32 or x.size < (1 if settings.forced else settings.SMALL):
+    if x.dtype != FLOAT32 or not x.size:
+        return None
+    # Layers as wide as these rows are compiled anyway, and the definition takes eight ops.
+    if x.size < settings.SMALL and x.shape[-1] ** 2 < 2 * settings.SMALL and not settings.forced:
         return None
     shape, size, n_tasks = x.shape, x.shape[-1], count_tasks(x.size, GRAIN)
     rows = in_c_order(x).reshape(-1, size)
