@@ -72,7 +72,7 @@ def cat(*parts: Array, lengths: Sequence[int], dim: int) -> Value | None:
     models = {_order(x): x for x in parts} if len(parts) < 64 else {}
     model = first if len(models) == 1 else models.get((0, 2, 3, 1))
     whole = empty(shape) if model is None else empty_in_order(shape, model)
-    if whole.size < len(parts) * settings.LARGE and not settings.forced:
+    if whole.size < 4 * len(parts) * settings.LARGE and not settings.forced:
         return np.concatenate(parts, dim, whole), None
     start, before = 0, (slice(None),) * dim
     for x, length in zip(parts, lengths, strict=True):

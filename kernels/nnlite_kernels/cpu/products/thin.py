@@ -42,7 +42,7 @@ def suits(rows: int, depth: int, cols: int) -> bool:
 
 
 @routine
-def _dot_block(a: Matrix, b: Matrix, first: int, ahead: Floats, pace: int, out: Floats) -> None:
+def _dot_block(a: Matrix, b: Matrix, first: int, out: Floats) -> None:
     """Lane by lane, a run of the dot products of 1 row with 8 columns, or of 4 rows with 2."""
     last = min(first + RUN, a.cols)
     if a.rows == 1:
@@ -59,9 +59,8 @@ def _dot_block(a: Matrix, b: Matrix, first: int, ahead: Floats, pace: int, out: 
         other = b.data + (b.cols - 1) * b.col_stride
         whole = last - last % LANES
         for k in range(first, whole, LANES):
-            prefetch(ahead, 0)
-            prefetch(ahead, pace // 2)
-            ahead += pace
+            prefetch(b.data, k + PAGE)
+            prefetch(other, k + PAGE)
             rows = load_tile(left, a.data + k, a.row_stride)
             left, right = left + rows * load(b.data, k), right + rows * load(other, k)
         if whole < last:
@@ -77,24 +76,24 @@ def dots(a: Matrix, b: Matrix, c: Matrix, bias: Floats) -> None:
     """c = bias + a·b, where a's rows and b's columns are contiguous."""
     lanes, totals = scratch(Floats, _SUMS), scratch(Doubles, STREAMS)
     height, width = (1, STREAMS) if c.rows < 4 else (4, 2)
-    passes = ceil_div(c.rows, height)
-    for j in range(0, c.cols, width):
-        right = block(b, 0, b.rows, j, width)
+    passes, gap = ceil_div(c.rows, height), ceil_div(c.cols, width)
+    # Columns that are read together lie far apart, so that each is part of one long run of memory.
+    for j in range(gap):
+        count = ceil_div(c.cols - j, gap)
+        right = Matrix(b.data + j * b.col_stride, b.rows, count, 1, gap * b.col_stride)
         for n in range(passes):
             i = min(n * height, c.rows - height)  # the last rows may overlap those before
-            left, pace = block(a, i, height, 0, a.cols), 2 * LANES // passes
-            # Each pass fetches its share of the columns to come, as a processor would too late.
-            ahead = right.data + (2 * PAGE + (2 + n) * b.col_stride)
+            left = block(a, i, height, 0, a.cols)
             for cell in range(STREAMS):
                 totals[cell] = 0
             for first in range(0, a.cols, RUN):
-                _dot_block(left, right, first, ahead + first * pace // LANES, pace, lanes)
+                _dot_block(left, right, first, lanes)
                 for cell in range(STREAMS):
                     totals[cell] += lane_sum(load(lanes, cell * LANES))
             for row in range(height):
                 for col in range(right.cols):
-                    total = totals[row * width + col] + (bias[j + col] if bias else 0)
-                    c.data[(i + row) * c.row_stride + j + col] = total
+                    total = totals[row * width + col] + (bias[j + col * gap] if bias else 0)
+                    c.data[(i + row) * c.row_stride + j + col * gap] = total
 
 
 @helper
