@@ -162,6 +162,26 @@ def data_ptr(x: Tensor, /) -> int:
     return _address(x.array)
 
 
+class Storage:
+    """Where a tensor's memory is, and how large. Programs use it to count and to compare."""
+
+    def __init__(self, x: Tensor, /) -> None:
+        self._base = views.base_of(x)
+
+    def data_ptr(self) -> int:
+        return data_ptr(self._base)
+
+    def nbytes(self) -> int:
+        return self._base.array.nbytes
+
+    __sizeof__ = nbytes
+
+
+def untyped_storage(x: Tensor, /) -> Storage:
+    """The memory that x and its views share."""
+    return Storage(x)
+
+
 def offset_in_memory(x: Tensor, /) -> int:
     """How many elements into its base's memory a view starts."""
     whole = views.logical_layout(views.base_of(x))

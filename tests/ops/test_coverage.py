@@ -14,7 +14,7 @@ from tests.ops.test_sampling import DISTRIBUTIONS
 NOT_OPS = """shape ndim dtype device is_cuda xp size dim element_size is_floating_point
 is_contiguous requires_grad requires_grad_ is_leaf grad backward detach data register_hook
 retain_grad cpu cuda item tolist numpy __init__ __cuda_array_interface__
-__array__ __array_wrap__ __reversed__ apply_ resize
+__array__ __array_wrap__ __reversed__ storage untyped_storage apply_ resize
 __dlpack__ __dlpack_device__ __getstate__
 __hash__ __len__ __bool__ __float__ __int__ __index__ __format__ __repr__
 share_memory_ is_shared

@@ -78,6 +78,8 @@ assert x.dtype.is_floating_point and not torch.long.is_floating_point
 assert torch.clamp_(torch.selu(x), 0, 1).max() == 1
 assert torch.range(0, 2).tolist() == [0, 1, 2] and torch.typename(x) == "torch.FloatTensor"
 assert torch._foreach_add([x, x], [1, x], alpha=2)[1].equal(3 * x)
+flat = torch._utils._flatten_dense_tensors([x[:2], x.view(2, 3)])
+assert torch._utils._unflatten_dense_tensors(flat, [x[:2], x.view(2, 3)])[1].equal(x.view(2, 3))
 assert f"{x.shape} {x[:1].double()}" == "torch.Size([6]) tensor([0.], dtype=torch.float64)"
 assert Reduce("a b -> a", "max")(rearrange(x, "(a b) -> a b", a=2)).tolist() == [2, 5]
 x.stft()
