@@ -3,6 +3,7 @@
 import importlib.metadata
 import importlib.util
 import io
+import pickle
 
 import pytest
 import torch._dynamo.config
@@ -16,6 +17,7 @@ import torch.utils.data.distributed
 import torchvision.transforms.functional
 from einops import rearrange
 from einops.layers.torch import Reduce
+from tensorboardX.x2num import make_np
 from torch.autograd.gradcheck import gradcheck
 from torch.cuda.amp import autocast
 from torch.jit.annotations import List
@@ -80,6 +82,10 @@ assert torch.range(0, 2).tolist() == [0, 1, 2] and torch.typename(x) == "torch.F
 assert torch._foreach_add([x, x], [1, x], alpha=2)[1].equal(3 * x)
 flat = torch._utils._flatten_dense_tensors([x[:2], x.view(2, 3)])
 assert torch._utils._unflatten_dense_tensors(flat, [x[:2], x.view(2, 3)])[1].equal(x.view(2, 3))
+assert make_np(torch.nn.Parameter(x)).tolist() == pickle.loads(pickle.dumps(x)).tolist()
+torch.save([torch.nn.Linear(2, 2), torch.nn.Parameter(x)], file := io.BytesIO())
+layer, weight = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+assert type(layer.weight) is type(weight) is nnlite.nn.Parameter
 assert f"{x.shape} {x[:1].double()}" == "torch.Size([6]) tensor([0.], dtype=torch.float64)"
 assert Reduce("a b -> a", "max")(rearrange(x, "(a b) -> a b", a=2)).tolist() == [2, 5]
 x.stft()

@@ -17,6 +17,8 @@ __version__ = _aliases.Version("2.13.0+nnlite")
 _OURS_ALONE = ("aliases", "cli", "core", "data", "explain", "settings", "train", "vision")
 _aliases.stand_for(__name__, _nnlite, leave_out=(*_OURS_ALONE, "distributed", "ops"))
 _printing.options.namespace = "torch."
+# Libraries such as tensorboardX know a tensor by its class's name.
+_nnlite.Tensor.__module__, _nnlite.nn.Parameter.__module__ = "torch", "torch.nn.parameter"
 
 globals().update(_extras.names() | globals())
 
@@ -30,7 +32,9 @@ _gc.get_referents(vars(_nnlite.dtype))[0].update(
 
 def _report(kind: _Any, error: BaseException, trace: _Any, show: _Any = _sys.excepthook) -> None:
     """Python's "'Tensor' object has no attribute" would not say whose tensor it is."""
-    if isinstance(error, AttributeError) and type(error.obj).__module__.startswith("nnlite."):
+    if isinstance(error, AttributeError) and type(error.obj).__module__.startswith(
+        ("nnlite", "torch")
+    ):
         name = f"{type(error.obj).__name__}.{error.name}"
         error.add_note(f"This program runs on nnlite, and {_absent.message(name)}")
     show(kind, error, trace)
