@@ -162,6 +162,8 @@ def promoted(op: str, *values: object, to_float: bool = False) -> list[Tensor]:
     if _agree(values, "f" if to_float else "biufV"):
         return list(values)  # type: ignore[arg-type]
     beside_tensor = any(map(is_tensor, values))
+    if op in ("add", "sub") and is_tensor(values[0]):  # A dense tensor takes a sparse term.
+        values = tuple(x.to_dense() if getattr(x, "is_sparse", False) else x for x in values)  # type: ignore[attr-defined]
     tensors, with_axes, without, weak = [], [], [], []
     for value in values:
         if isinstance(value, NUMBERS):

@@ -22,6 +22,7 @@ x.split(split_size=2), torch.unbind(x, axis=1), x.repeat_interleave(2, axis=0)
 v.clone().uniform_(to=0), torch.where((v > 0).byte(), v, -v), ((2,) + x.shape).numel()
 np.exp(v), np.sqrt(v[1]), np.argmax(x, axis=1), np.clip(v, 0, 1), np.add(np.ones(4), v).double()
 x[1].untyped_storage().nbytes(), x[1].storage().data_ptr() == x.data_ptr()
+torch.eye(4) + torch.diag(i).to_sparse(), x.clone().sub_(x.to_sparse(), alpha=2)
 reversed(x), x.clone().apply_(lambda a: a + 1), x.resize(4, 3)
 torch.device("cuda", 1).index, torch.finfo(torch.float32).resolution
 """
