@@ -48,8 +48,14 @@ class _Switch:
 
     def __call__(self, function: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with self:
+            # Not `with self`: a Ctrl-C can come as `__exit__` begins, and the mode would stay.
+            before, depth = mode.recording, len(mode.outer)
+            try:
+                mode.recording = self.recording
                 return function(*args, **kwargs)
+            finally:
+                mode.recording = before
+                del mode.outer[depth:]
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             # The caller runs between the items, in its own mode.

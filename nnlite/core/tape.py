@@ -12,7 +12,7 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nnlite.core.apply import Node, apply
-from nnlite.core.grad_mode import set_grad_enabled
+from nnlite.core.grad_mode import mode, no_grad
 from nnlite.core.interception import effect
 from nnlite.core.numerics import module_of
 from nnlite.core.primitives import CAST, CONTIGUOUS, RESHAPE, SUM, Shape
@@ -63,6 +63,7 @@ def seed(root: Tensor, grad: Tensor | None) -> tuple[Edge, Tensor]:
     return edge, grad
 
 
+@no_grad()
 def walk(
     seeds: Sequence[tuple[Edge, Tensor]],
     retain_graph: bool = False,
@@ -94,31 +95,30 @@ def walk(
             received = totals[source] = [None]
         received[index] = grad if received[index] is None else add_gradients(received[index], grad)
 
-    # Recording the backward pass itself is what makes second derivatives possible.
-    with set_grad_enabled(create_graph):
-        for edge, grad in seeds:
-            if useful is None or edge[0] in useful:
-                send(edge, grad)
-        while youngest_first:
-            _, node = heappop(youngest_first)
-            incoming = totals[node] if node in wanted else totals.pop(node)
-            if node._hooks:
-                node._hooks.run(incoming)
-            needs = list(map(bool, node.edges))
-            if useful is not None:
-                needs = [edge is not None and edge[0] in useful for edge in node.edges]
-            if any(needs):
-                outgoing = node.backward(needs, incoming, retain_graph)
-                for i, found in enumerate(outgoing):
-                    if needs[i] and found is not None:
-                        send(node.edges[i], found)
-        for source, grads in totals.items():
-            if source._hooks and not isinstance(source, Node):
-                source._hooks.run(grads)
-            for i, total in enumerate(grads):
-                # Users edit gradients in place, so no two may share memory.
-                if total is not None and total._memory.shared:
-                    grads[i] = CONTIGUOUS(total)
+    mode.recording = create_graph  # Recording this pass too is what gives second derivatives.
+    for edge, grad in seeds:
+        if useful is None or edge[0] in useful:
+            send(edge, grad)
+    while youngest_first:
+        _, node = heappop(youngest_first)
+        incoming = totals[node] if node in wanted else totals.pop(node)
+        if node._hooks:
+            node._hooks.run(incoming)
+        needs = list(map(bool, node.edges))
+        if useful is not None:
+            needs = [edge is not None and edge[0] in useful for edge in node.edges]
+        if any(needs):
+            outgoing = node.backward(needs, incoming, retain_graph)
+            for i, found in enumerate(outgoing):
+                if needs[i] and found is not None:
+                    send(node.edges[i], found)
+    for source, grads in totals.items():
+        if source._hooks and not isinstance(source, Node):
+            source._hooks.run(grads)
+        for i, total in enumerate(grads):
+            # Users edit gradients in place, so no two may share memory.
+            if total is not None and total._memory.shared:
+                grads[i] = CONTIGUOUS(total)
     return totals
 
 

@@ -1,4 +1,6 @@
 import gc
+import itertools
+import sys
 import threading
 import tracemalloc
 import weakref
@@ -364,3 +366,21 @@ def test_only_what_the_needed_derivatives_name_is_saved():
     w, data = leaf([1.0]), nnlite.ones(1).double()
     assert (w * data).grad_fn.saved == {"b": data}
     assert list(w.exp().grad_fn.saved) == ["result"] and (w + w).grad_fn.saved == {}
+
+
+def test_a_ctrl_c_at_any_call_of_a_backward_pass_leaves_recording_on():
+    def interrupt(frame, event, _):
+        if event == "call" and next(calls) == 0:
+            raise KeyboardInterrupt
+
+    for place in itertools.count():
+        loss, calls = nnlite.ones(2, requires_grad=True).sum(), itertools.count(-place)
+        try:
+            sys.setprofile(interrupt)
+            loss.backward()
+            break
+        except KeyboardInterrupt:
+            assert nnlite.is_grad_enabled()
+        finally:
+            sys.setprofile(None)
+    assert place > 5
