@@ -52,13 +52,18 @@ from nnlite.ops.arithmetic import *
 from nnlite.ops.comparisons import *
 from nnlite.ops.contractions import *
 from nnlite.ops.conv2d import conv2d as conv2d
-from nnlite.ops.convolution import conv1d as conv1d
+from nnlite.ops.convolution import (
+    conv1d as conv1d,
+    conv_transpose1d as conv_transpose1d,
+    conv_transpose2d as conv_transpose2d,
+)
 from nnlite.ops.counting import *
 from nnlite.ops.creation import *
 from nnlite.ops.dense import relu as relu
 from nnlite.ops.digits import *
 from nnlite.ops.einsum import *
 from nnlite.ops.elementwise import *
+from nnlite.ops.elimination import lu_unpack as lu_unpack
 from nnlite.ops.indexing import *
 from nnlite.ops.joining import *
 from nnlite.ops.layouts import *
@@ -73,12 +78,17 @@ from nnlite.ops.matrices import (
     matrix_power as matrix_power,
     slogdet as slogdet,
 )
+from nnlite.ops.max_pooling import max_pool1d as max_pool1d, max_pool2d as max_pool2d
+from nnlite.ops.normalization import layer_norm as layer_norm
 from nnlite.ops.old_matrices import *
 from nnlite.ops.operands import Size as Size, is_tensor as is_tensor
+from nnlite.ops.piecewise_linear import prelu as prelu
 from nnlite.ops.placing import *
+from nnlite.ops.pooling import avg_pool1d as avg_pool1d
 from nnlite.ops.products import *
 from nnlite.ops.quantiles import *
 from nnlite.ops.ranking import *
+from nnlite.ops.rearranging import pixel_shuffle as pixel_shuffle
 from nnlite.ops.reductions import *
 from nnlite.ops.sampling import *
 from nnlite.ops.scans import *
@@ -90,12 +100,14 @@ from nnlite.ops.similarity import (
     pairwise_distance as pairwise_distance,
     pdist as pdist,
 )
+from nnlite.ops.smooth_activations import celu as celu, selu as selu
 from nnlite.ops.sparse import *
 from nnlite.ops.special import *
 from nnlite.ops.statistics import *
 from nnlite.ops.strides import *
 from nnlite.ops.tensor_types import *
 from nnlite.ops.trigonometry import *
+from nnlite.ops.volumes import conv3d as conv3d
 from nnlite.random import initial_seed as initial_seed, seed as seed
 from nnlite.serialization import load as load, save as save
 from nnlite.settings import *
@@ -105,6 +117,8 @@ __version__ = "0.1.0"
 device, bool = _device.Device, _dtypes.bool_
 # PyTorch's other spellings.
 float, double, half, short, int, long = float32, float64, float16, int16, int32, int64
+detach, clamp_, exp_, zero_ = Tensor.detach, Tensor.clamp_, Tensor.exp_, Tensor.zero_
+relu_, sigmoid_, tanh_ = Tensor.relu_, Tensor.sigmoid_, Tensor.tanh_
 
 _einops_backend.register()
 
@@ -159,7 +173,7 @@ else:
         "settings",
         "xpu",
     )
-    __all__ = sorted({*_LAZY, *(n for n in dir() if n[0] != "_")} - {*_UNLISTED})
+    __all__ = sorted({*_LAZY, *(n for n in dir() if n[0] != "_")} - {*_UNLISTED, "range"})
     for _namespace in (vars(), vars(linalg), vars(special)):
         _out.accept_out(_namespace)
 

@@ -7,7 +7,8 @@ from typing import Unpack
 
 from nnlite.core.dtypes import DType
 from nnlite.core.tensor import Tensor
-from nnlite.ops import contractions, indexing, reductions
+from nnlite.ops import contractions, indexing, joining, reductions
+from nnlite.ops.elimination import lu, lu_factor, lu_solve
 from nnlite.ops.exporting import export
 from nnlite.ops.factorizations import LinAlgError
 from nnlite.ops.matrices import (
@@ -43,6 +44,9 @@ __all__ = [
     "eigvalsh",
     "inv",
     "lstsq",
+    "lu",
+    "lu_factor",
+    "lu_solve",
     "matmul",
     "matrix_exp",
     "matrix_power",
@@ -163,3 +167,14 @@ def multi_dot(tensors: Sequence[TensorLike]) -> Tensor:
     if len(tensors) < 2:
         raise ValueError(f"multi_dot: got {len(tensors)} tensors, expected at least 2")
     return functools.reduce(matmul, tensors[2:], matmul(*tensors[:2]))
+
+
+@export
+def vander(x: TensorLike, N: int | None = None) -> Tensor:
+    """The powers from 0 to N − 1 of each element, as a new last axis."""
+    column = read("vander", x).unsqueeze(-1)
+    count = (column.shape[:-1] or (1,))[-1] if N is None else N
+    if count < 2:
+        raise ValueError(f"vander: got N={count}, expected at least 2")
+    column = column if column.ndim > 1 else column[None]
+    return joining.cat([column.new_ones(column.shape), *[column] * (count - 1)], -1).cumprod(-1)

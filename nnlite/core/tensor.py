@@ -28,9 +28,10 @@ from nnlite.core.memory_formats import (
 )
 from nnlite.core.primitives import ALIAS
 from nnlite.core.tensor_base import TensorBase
-from nnlite.ops import arithmetic, creation, operands, special, tensor_types
+from nnlite.ops import arithmetic, creation, joining, operands, special, tensor_types
+from nnlite.ops.errors import DTypeError, ShapeError
 from nnlite.ops.methods import Methods
-from nnlite.ops.operands import Operand, Size, TensorLike
+from nnlite.ops.operands import Dims, Operand, Size, TensorLike
 
 
 class Tensor(TensorBase, Methods):
@@ -74,6 +75,7 @@ class Tensor(TensorBase, Methods):
 
     #: Places where no tensor of nnlite's can be.
     is_meta = is_mps = is_xpu = False
+    is_nested = is_quantized = False
 
     @property
     def xp(self) -> ModuleType:
@@ -115,6 +117,9 @@ class Tensor(TensorBase, Methods):
         """The number of the GPU, or -1."""
         return -1 if self.device.index is None else self.device.index
 
+    def is_signed(self) -> builtins.bool:
+        return self.array.dtype.kind in "if"
+
     def is_floating_point(self) -> builtins.bool:
         return self.array.dtype.kind in "fV"
 
@@ -130,7 +135,7 @@ class Tensor(TensorBase, Methods):
     @requires_grad.setter
     def requires_grad(self, needed: builtins.bool) -> None:
         if needed and not self.is_floating_point():
-            raise TypeError(f"requires_grad: got dtype {self.dtype}, expected a float dtype")
+            raise DTypeError(f"requires_grad: got dtype {self.dtype}, expected a float dtype")
         if not needed and self.grad_fn is not None:
             raise RuntimeError("requires_grad: this tensor is on the tape. Use detach() instead")
         self._requires_grad = builtins.bool(needed)
@@ -258,8 +263,8 @@ class Tensor(TensorBase, Methods):
             result = result.contiguous(memory_format)
         return result.clone() if copy and result is self else result
 
-    def cpu(self) -> Tensor:
-        return self.to("cpu")
+    def cpu(self, memory_format: MemoryFormat = preserve_format) -> Tensor:
+        return self.to("cpu", memory_format=memory_format)
 
     def cuda(
         self, device: DeviceLike | builtins.int = "cuda", non_blocking: builtins.bool = False
@@ -314,6 +319,9 @@ class Tensor(TensorBase, Methods):
         """A hint, with no effect."""
         return self
 
+    def is_pinned(self) -> builtins.bool:
+        return False
+
     def to_dense(self) -> Self:
         return self
 
@@ -324,7 +332,7 @@ class Tensor(TensorBase, Methods):
     def item(self) -> Any:
         """The only element, as a Python number."""
         if self.array.size != 1:
-            raise ValueError(f"item: got shape {self.shape}, expected exactly one element")
+            raise ShapeError(f"item: got shape {self.shape}, expected exactly one element")
         return to_host(self.array).item()
 
     @event("read")
@@ -422,7 +430,7 @@ class Tensor(TensorBase, Methods):
 
     def __bool__(self) -> builtins.bool:
         if self.array.size != 1:
-            raise ValueError(
+            raise ShapeError(
                 f"bool: got shape {self.shape}, expected one element. Use any() or all()"
             )
         return builtins.bool(self.item())
@@ -478,6 +486,9 @@ class Tensor(TensorBase, Methods):
 
     def expand_as(self, other: TensorLike) -> Tensor:
         return self.expand(other.shape)
+
+    def split(self, split_size: Dims, dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        return joining.split(self, split_size, dim)
 
     def polygamma(self, n: builtins.int) -> Tensor:
         return special.polygamma(n, self)

@@ -3,6 +3,7 @@
 from nnlite.ops import (
     arithmetic,
     comparisons,
+    creation,
     digits,
     elementwise,
     joining,
@@ -20,6 +21,7 @@ arcsinh = trigonometry.asinh
 arctan = elementwise.atan
 arctan2 = trigonometry.atan2
 arctanh = trigonometry.atanh
+asarray = creation.as_tensor
 clip = arithmetic.clamp
 concat = concatenate = joining.cat
 conj = real = digits.positive  # Every number is real.
@@ -34,6 +36,7 @@ moveaxis = shapes.movedim
 multiply = arithmetic.mul
 negative = arithmetic.neg
 not_equal = comparisons.ne
+range = creation.inclusive_range
 row_stack = joining.vstack
 sgn = elementwise.sign
 split_with_sizes = joining.split

@@ -26,14 +26,17 @@ from nnlite.ops.operands import (
     tensor_pair,
 )
 from nnlite.ops.precision import widened
+from nnlite.ops.spellings import factors_by_position
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
 @export
-def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
-    """x + alpha·other."""
+def add(input: Operand, other: Any, term: Operand | None = None, *, alpha: float = 1) -> Tensor:
+    """x + alpha·other. In PyTorch's older form, with a third operand, x + other·term."""
+    if term is not None:
+        other, alpha = term, other
     if alpha != 1:
         input, b = tensor_pair("add", input, other)
         other = b * (bool(alpha) if b.dtype.kind == "b" else alpha)
@@ -41,8 +44,10 @@ def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
 
 
 @export
-def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
-    """x − alpha·other."""
+def sub(input: Operand, other: Any, term: Operand | None = None, *, alpha: float = 1) -> Tensor:
+    """x − alpha·other. In PyTorch's older form, with a third operand, x − other·term."""
+    if term is not None:
+        other, alpha = term, other
     a, b = pair("sub", input, other)
     _refuse_booleans("sub", a)
     return apply(SUB, a, b) if alpha == 1 else sub(a, b * alpha)
@@ -258,6 +263,7 @@ def lerp(input: Operand, end: Operand, weight: Operand) -> Tensor:
 
 
 @export
+@factors_by_position("value")
 @widened
 def addcmul(input: Operand, tensor1: Operand, tensor2: Operand, *, value: float = 1) -> Tensor:
     """x + value·tensor1·tensor2."""
@@ -266,6 +272,7 @@ def addcmul(input: Operand, tensor1: Operand, tensor2: Operand, *, value: float 
 
 
 @export
+@factors_by_position("value")
 @widened
 def addcdiv(input: Operand, tensor1: Operand, tensor2: Operand, *, value: float = 1) -> Tensor:
     """x + value·tensor1/tensor2."""

@@ -30,6 +30,7 @@ from nnlite.ops.operands import (
 )
 from nnlite.ops.precision import autocast_as, widened
 from nnlite.ops.products import bmm, matmul, mm, outer
+from nnlite.ops.spellings import factors_by_position
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -49,6 +50,7 @@ def _added(op: str, input: TensorLike, product: Tensor, beta: float, alpha: floa
 
 
 @export
+@factors_by_position("beta", "alpha")
 @widened
 def addmm(
     input: TensorLike, mat1: TensorLike, mat2: TensorLike, *, beta: float = 1, alpha: float = 1
@@ -58,6 +60,7 @@ def addmm(
 
 
 @export
+@factors_by_position("beta", "alpha")
 @widened
 def addmv(
     input: TensorLike, mat: TensorLike, vec: TensorLike, *, beta: float = 1, alpha: float = 1
@@ -67,6 +70,7 @@ def addmv(
 
 
 @export
+@factors_by_position("beta", "alpha")
 @widened
 def addr(
     input: TensorLike, vec1: TensorLike, vec2: TensorLike, *, beta: float = 1, alpha: float = 1
@@ -76,6 +80,7 @@ def addr(
 
 
 @export
+@factors_by_position("beta", "alpha")
 @widened
 def baddbmm(
     input: TensorLike, batch1: TensorLike, batch2: TensorLike, *, beta: float = 1, alpha: float = 1
@@ -85,6 +90,7 @@ def baddbmm(
 
 
 @export
+@factors_by_position("beta", "alpha")
 @widened
 def addbmm(
     input: TensorLike, batch1: TensorLike, batch2: TensorLike, *, beta: float = 1, alpha: float = 1

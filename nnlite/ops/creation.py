@@ -169,6 +169,15 @@ def from_numpy(array: Array, /) -> Tensor:
 
 
 @export
+def frombuffer(
+    buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Tensor:
+    """A vector that shares the memory of a `bytearray` or the like. `offset` counts bytes."""
+    array = np.frombuffer(buffer, dtypes.checked("frombuffer", dtype), count, offset)
+    return from_numpy(array).requires_grad_(requires_grad)
+
+
+@export
 def from_dlpack(source: Any, /) -> Tensor:
     """A tensor that shares the memory of another library's array."""
     if is_tensor(source):
@@ -327,6 +336,16 @@ def arange(
     first, last, stride = whole if dtype == dtypes.int64 else limits
     counted = xp.arange(math.ceil((last - first) / stride))
     return finish("arange", whole[0] + counted * whole[2], dtype, options)
+
+
+def inclusive_range(
+    start: float, end: float, step: float = 1, **options: Unpack[Options]
+) -> Tensor:
+    """`arange`, but with `end` itself, and of floats by default."""
+    if step == 0 or (end - start) / step < 0:
+        raise ValueError(f"range: got step {step}, expected one that leads from {start} to {end}")
+    values = float(start) + np.arange(int((end - start) / step) + 1) * float(step)
+    return finish("range", values, dtypes.get_default_dtype(), options)
 
 
 def _spaced(op: str, start: float, end: float, steps: int, whole: bool) -> Array:

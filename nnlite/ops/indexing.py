@@ -269,7 +269,7 @@ def index_select(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
 
 @export
 @takes_axis
-def gather(input: TensorLike, dim: int, index: TensorLike) -> Tensor:
+def gather(input: TensorLike, dim: int, index: TensorLike, *, sparse_grad: bool = False) -> Tensor:
     """result[i, j] = x[i, index[i, j]] for dim 1, and likewise along any other axis."""
     x, index = read("gather", input), integers("gather", "index", index)
     if index.array.size == 0 and index.ndim != x.ndim:

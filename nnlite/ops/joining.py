@@ -11,6 +11,7 @@ import numpy as np
 from nnlite.core.apply import apply
 from nnlite.core.op import Op
 from nnlite.core.variadic import Variadic
+from nnlite.ops.errors import ShapeError
 from nnlite.ops.exporting import export
 from nnlite.ops.operands import TensorLike, axis, promoted, read
 from nnlite.ops.spellings import also_named, takes_axis
@@ -62,7 +63,7 @@ def _cat(parts: list[Tensor], dim: int, op: str = "cat") -> Tensor:
     shapes = [x.array.shape for x in parts]
     dim = axis(op, dim, len(shapes[0]))
     if len({(len(s), s[:dim], s[dim + 1 :]) for s in shapes}) > 1 or not shapes[0]:
-        raise ValueError(
+        raise ShapeError(
             f"{op}: got shapes {list(dict.fromkeys(shapes))}, "
             f"expected a dim {dim} and all other sizes equal"
         )
@@ -77,7 +78,7 @@ def stack(tensors: Sequence[TensorLike], dim: int = 0, *, axis: int | None = Non
 
 def _stack(parts: list[Tensor], dim: int) -> Tensor:
     if len(shapes := dict.fromkeys([x.array.shape for x in parts])) > 1:
-        raise ValueError(f"stack: got shapes {list(shapes)}, expected one shape")
+        raise ShapeError(f"stack: got shapes {list(shapes)}, expected one shape")
     return apply(STACK, *parts, dim=axis("stack", dim, parts[0].ndim + 1))
 
 

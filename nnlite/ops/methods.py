@@ -40,7 +40,6 @@ from nnlite.ops import (
     trigonometry,
 )
 from nnlite.ops.operands import Operand
-from nnlite.ops.spellings import scales_first
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -88,8 +87,10 @@ class Methods:
     __gt__ = comparisons.gt
     __ge__ = comparisons.ge
     __lshift__ = digits.bitwise_left_shift
+    __ilshift__ = in_place.edit(digits.bitwise_left_shift)
     __rlshift__ = _reflected(digits.bitwise_left_shift)
     __rshift__ = digits.bitwise_right_shift
+    __irshift__ = in_place.edit(digits.bitwise_right_shift)
     __rrshift__ = _reflected(digits.bitwise_right_shift)
     __neg__ = arithmetic.neg
     __abs__ = elementwise.abs
@@ -97,8 +98,8 @@ class Methods:
     __getitem__ = indexing.getitem
     __setitem__ = in_place.setitem
 
-    add = scales_first(arithmetic.add, 2, "alpha")
-    sub = scales_first(arithmetic.sub, 2, "alpha")
+    add = arithmetic.add
+    sub = arithmetic.sub
     mul = arithmetic.mul
     div = arithmetic.div
     neg = arithmetic.neg
@@ -111,8 +112,8 @@ class Methods:
     clamp_min = arithmetic.clamp_min
     clamp_max = arithmetic.clamp_max
     lerp = arithmetic.lerp
-    addcmul = scales_first(arithmetic.addcmul, 3, "value")
-    addcdiv = scales_first(arithmetic.addcdiv, 3, "value")
+    addcmul = arithmetic.addcmul
+    addcdiv = arithmetic.addcdiv
     masked_fill = arithmetic.masked_fill
 
     abs = elementwise.abs
@@ -210,7 +211,6 @@ class Methods:
     tril = shapes.tril
     triu = shapes.triu
 
-    split = joining.split
     chunk = joining.chunk
     unbind = joining.unbind
 
@@ -308,7 +308,7 @@ class Methods:
     svd = old_matrices.svd
     triangular_solve = old_matrices.triangular_solve
 
-    addmm = scales_first(contractions.addmm, 3, "beta", "alpha")
+    addmm = contractions.addmm
     addmv = contractions.addmv
     addr = contractions.addr
     baddbmm = contractions.baddbmm
@@ -422,6 +422,8 @@ class Methods:
     is_complex = tensor_types.is_complex
     storage_offset = strides.offset_in_memory
     to_sparse = sparse.to_sparse
+    lu = old_matrices.lu
+    lu_solve = old_matrices.lu_solve
 
     # Edits in place.
 
@@ -431,8 +433,8 @@ class Methods:
     uniform_ = sampling.uniform_
     normal_ = sampling.normal_
     bernoulli_ = sampling.bernoulli_
-    add_ = scales_first(in_place.edit(arithmetic.add), 2, "alpha")
-    sub_ = scales_first(in_place.edit(arithmetic.sub), 2, "alpha")
+    add_ = in_place.edit(arithmetic.add)
+    sub_ = in_place.edit(arithmetic.sub)
     mul_ = in_place.edit(arithmetic.mul)
     div_ = in_place.edit(arithmetic.div)
     neg_ = in_place.edit(arithmetic.neg)
@@ -441,8 +443,8 @@ class Methods:
     clamp_min_ = in_place.edit(arithmetic.clamp_min)
     clamp_max_ = in_place.edit(arithmetic.clamp_max)
     lerp_ = in_place.edit(arithmetic.lerp)
-    addcmul_ = scales_first(in_place.edit(arithmetic.addcmul), 3, "value")
-    addcdiv_ = scales_first(in_place.edit(arithmetic.addcdiv), 3, "value")
+    addcmul_ = in_place.edit(arithmetic.addcmul)
+    addcdiv_ = in_place.edit(arithmetic.addcdiv)
     masked_fill_ = in_place.edit(arithmetic.masked_fill)
     abs_ = in_place.edit(elementwise.abs)
     sqrt_ = in_place.edit(elementwise.sqrt)
@@ -525,7 +527,7 @@ class Methods:
     igamma_ = in_place.edit(special.igamma)
     igammac_ = in_place.edit(special.igammac)
     cumprod_ = in_place.edit(scans.cumprod)
-    addmm_ = scales_first(in_place.edit(contractions.addmm), 3, "beta", "alpha")
+    addmm_ = in_place.edit(contractions.addmm)
     addmv_ = in_place.edit(contractions.addmv)
     addr_ = in_place.edit(contractions.addr)
     baddbmm_ = in_place.edit(contractions.baddbmm)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from nnlite.ops import matrices
+from nnlite.ops import elimination, matrices
 from nnlite.ops.exporting import export
 from nnlite.ops.operands import (
     TensorLike,
@@ -74,3 +74,39 @@ def triangular_solve(
         a.mT if transpose else a, b, upper=upper != transpose, unitriangular=unitriangular
     )
     return Solved(x, a.expand(*x.shape[:-2], -1, -1).clone())
+
+
+@export
+def lu(A: TensorLike, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
+    """`linalg.lu_factor`; on request also 0, or the place from 1 of the first 0 along U."""
+    packed, pivots = elimination.lu_factor(matrices.matrices("lu", A), pivot=pivot)
+    if not get_infos:
+        return packed, pivots
+    is_zero = packed.diagonal(0, -2, -1) == 0
+    return packed, pivots, (((is_zero.cumsum(-1) == 0).sum(-1) + 1) * is_zero.any(-1)).int()
+
+
+@export
+def lu_solve(input: TensorLike, LU_data: TensorLike, LU_pivots: TensorLike) -> Tensor:
+    """`linalg.lu_solve`."""
+    return elimination.lu_solve(LU_data, LU_pivots, input)
+
+
+@export
+def svd_lowrank(
+    A: TensorLike, q: int | None = 6, niter: int | None = 2, M: TensorLike | None = None
+) -> Singular:
+    """The first q parts of the `svd` of A − M. It is exact, so `niter` has no effect."""
+    x = matrices.matrices("svd_lowrank", A)
+    return Singular(
+        *[part[..., : 6 if q is None else q] for part in svd(x if M is None else x - M)]
+    )
+
+
+@export
+def pca_lowrank(
+    A: TensorLike, q: int | None = None, center: bool = True, niter: int = 2
+) -> Singular:
+    """`svd_lowrank` of the rows less their mean. The columns of V are the principal directions."""
+    x = matrices.matrices("pca_lowrank", A)
+    return svd_lowrank(x, q, M=x.mean(-2, True) if center else None)

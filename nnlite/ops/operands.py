@@ -17,6 +17,7 @@ from nnlite.core.dtypes import DType
 from nnlite.core.op import Op
 from nnlite.core.primitives import CAST
 from nnlite.core.tensor_base import TensorBase, wrap
+from nnlite.ops.errors import DTypeError, ShapeError
 from nnlite.ops.exporting import export
 
 if TYPE_CHECKING:
@@ -189,7 +190,7 @@ def promoted(op: str, *values: object, to_float: bool = False) -> list[Tensor]:
 
 
 @functools.lru_cache(4096)
-def broadcast_shape(op: str, *shapes: Shape, error: type[Exception] = ValueError) -> Shape:
+def broadcast_shape(op: str, *shapes: Shape, error: type[Exception] = ShapeError) -> Shape:
     """The shape that all of `shapes` stretch to."""
     distinct = set(shapes) - {()}
     if len(distinct) <= 1:
@@ -263,7 +264,7 @@ def same_dtype(op: str, *values: object, kinds: str = "f") -> Sequence[Any]:
     ):
         got = " and ".join(dict.fromkeys(str(x.dtype) for x in tensors))
         expected = "one float dtype" if kinds == "f" else "one numeric dtype"
-        raise TypeError(
+        raise DTypeError(
             f"{op}: got {got}, expected {expected}. Convert with .float() or .to(dtype)"
         )
     converted = (cast(x, dtype) for x in tensors)
@@ -273,11 +274,14 @@ def same_dtype(op: str, *values: object, kinds: str = "f") -> Sequence[Any]:
 def axis(op: str, dim: int, ndim: int) -> int:
     """`dim` counted from the front. A tensor with no axes answers to 0 and -1."""
     count = ndim or 1
-    if type(dim) is not int and not isinstance(dim, int | np.integer):
-        raise TypeError(f"{op}: got dim {dim!r}, expected an integer")
+    if type(dim) is not int:
+        try:
+            dim = operator.index(dim)
+        except TypeError:
+            raise TypeError(f"{op}: got dim {dim!r}, expected an integer") from None
     if not -count <= dim < count:
         raise IndexError(f"{op}: got dim {dim}, expected {-count} to {count - 1}")
-    return int(dim) % count
+    return dim % count
 
 
 def axes(op: str, dims: Dims, ndim: int) -> Shape:

@@ -1,4 +1,4 @@
-"""`out=`, for the functions of `nnlite` and its namespaces. The result is made, and then copied."""
+"""`out=`, which every function of `nnlite`, `linalg` and `special` takes."""
 
 import functools
 import inspect
@@ -14,7 +14,7 @@ from nnlite.ops.strides import resize_
 
 
 def accept_out(namespace: dict[str, Any]) -> None:
-    """Give the argument to each public op of a module. As in PyTorch, methods do not take it."""
+    """Give it to each public op of a module. The methods stay the bare ops."""
     home = namespace["__name__"]
     for name in namespace["__all__"]:
         op = namespace.get(name)
@@ -25,8 +25,10 @@ def accept_out(namespace: dict[str, Any]) -> None:
 
 def _with_out(op: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(op)
-    def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if out is None:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs:
+            return op(*args)
+        if (out := kwargs.pop("out", None)) is None:
             return op(*args, **kwargs)
         if is_tensor(out) and not any(map(is_tensor, leaves((args, kwargs)))):
             kwargs = {"dtype": out.dtype, **kwargs}  # A new tensor is made for `out`.
@@ -36,6 +38,7 @@ def _with_out(op: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _stored(op: str, result: Any, out: Any) -> Any:
+    """Copy each result into its tensor, which is resized if need be."""
     results, targets = leaves(result), leaves(out)
     if len(results) != len(targets) or not all(map(is_tensor, results + targets)):
         raise TypeError(f"{op}: got out of {type(out).__name__}, expected a tensor for each result")

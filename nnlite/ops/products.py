@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnlite.core.apply import apply
 from nnlite.core.primitives import MATMUL
+from nnlite.ops.errors import ShapeError
 from nnlite.ops.exporting import export
 from nnlite.ops.operands import TensorLike, promoted, same_dtype
 from nnlite.ops.precision import autocast_as
@@ -24,7 +25,7 @@ def matmul(input: TensorLike | SparseTensor, other: TensorLike | SparseTensor) -
     a, b = same_dtype("matmul", input, other, kinds="fiu")
     left, right = a.array.shape, b.array.shape
     if not (left and right) or left[-1] != right[max(len(right) - 2, 0)]:
-        raise ValueError(
+        raise ShapeError(
             f"matmul: got shapes {left} and {right}, expected (..., m, k) and (..., k, n)"
         )
     if len(left) != 2 and len(right) <= 2:
@@ -37,7 +38,7 @@ def matmul(input: TensorLike | SparseTensor, other: TensorLike | SparseTensor) -
         return matmul(a, b.unsqueeze(1)).squeeze(-1)
     batch_sizes = zip(left[-3::-1], right[-3::-1], strict=False)
     if left[:-2] != right[:-2] and any(m != n and 1 not in (m, n) for m, n in batch_sizes):
-        raise ValueError(
+        raise ShapeError(
             f"matmul: got shapes {left} and {right}, expected batch axes that broadcast"
         )
     return apply(MATMUL, a, b)
@@ -69,12 +70,13 @@ def outer(input: TensorLike, vec2: TensorLike) -> Tensor:
     """The matrix of all products of an element of x with one of `vec2`."""
     a, b = promoted("outer", input, vec2)
     if a.ndim != 1 or b.ndim != 1:
-        raise ValueError(f"outer: got shapes {a.shape} and {b.shape}, expected two vectors")
+        raise ShapeError(f"outer: got shapes {a.shape} and {b.shape}, expected two vectors")
     return a[:, None] * b
 
 
 def _with_sparse(a: Any, b: Any) -> Tensor:
-    return a.matmul(b) if isinstance(a, SparseTensor) else SparseTensor.__rmatmul__(b, a)
+    product: Tensor = a.matmul(b) if isinstance(a, SparseTensor) else b.__rmatmul__(a)
+    return product
 
 
 def _with_axes(op: str, count: int, x: TensorLike, other: TensorLike) -> tuple[Tensor, Tensor]:
@@ -86,5 +88,5 @@ def _with_axes(op: str, count: int, x: TensorLike, other: TensorLike) -> tuple[T
         or left[-1] != right[max(count - 2, 0)]
     ):
         expected = ["(k,) and (k,)", "(m, k) and (k, n)", "(b, m, k) and (b, k, n)"][count - 1]
-        raise ValueError(f"{op}: got shapes {a.shape} and {b.shape}, expected {expected}")
+        raise ShapeError(f"{op}: got shapes {a.shape} and {b.shape}, expected {expected}")
     return a, b

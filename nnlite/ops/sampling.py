@@ -13,7 +13,7 @@ from nnlite.core.dtypes import DType
 from nnlite.core.events import event
 from nnlite.core.numerics import quiet
 from nnlite.core.random import Generator, default_generator, next_stream
-from nnlite.ops.creation import Options, dtype_from, finish, like, shape_from
+from nnlite.ops.creation import Options, dtype_from, finish, like, shape_from, zeros_like
 from nnlite.ops.exporting import export
 from nnlite.ops.in_place import overwrite
 from nnlite.ops.operands import (
@@ -168,12 +168,16 @@ def normal(
 
 @export
 @event("draw")
-def bernoulli(input: TensorLike, *, generator: Generator | None = None) -> Tensor:
-    """1 with the probability that each element gives, and otherwise 0."""
-    p = floating("bernoulli", input)
-    if not ((p >= 0) & (p <= 1)).all():
+def bernoulli(
+    input: TensorLike, p: float | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    """1 with the probability that each element gives, or else `p`, and otherwise 0."""
+    if p is not None:
+        return zeros_like(input).bernoulli_(p, generator=generator)
+    chances = floating("bernoulli", input)
+    if not ((chances >= 0) & (chances <= 1)).all():
         raise ValueError("bernoulli: got values outside [0, 1], expected probabilities")
-    return (rand_like(p, generator=generator) < p).to(p.dtype)
+    return (rand_like(chances, generator=generator) < chances).to(chances.dtype)
 
 
 @export

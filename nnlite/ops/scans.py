@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,15 +17,19 @@ from nnlite.core.primitives import (
     EXP,
     WHERE,
 )
+from nnlite.ops.creation import arange
 from nnlite.ops.exporting import export
 from nnlite.ops.indexing import take_along
 from nnlite.ops.joining import cat
 from nnlite.ops.operands import (
+    Dims,
     TensorLike,
+    axes,
     axis,
     floating,
     promoted,
     read,
+    read_for,
 )
 from nnlite.ops.precision import widened
 from nnlite.ops.ranking import Ranked
@@ -210,3 +215,54 @@ def cumulative_trapezoid(
     """`trapezoid` up to each point after the first."""
     areas, dim = _trapezoids("cumulative_trapezoid", y, x, dx, dim)
     return areas.cumsum(dim)
+
+
+def _slopes(y: Tensor, places: Tensor, edge_order: int) -> Tensor:
+    """Along the last axis: the slope of the parabola through each point and its neighbours."""
+    gaps = diff(places)
+    chords = diff(y) / gaps
+    bends = diff(chords) / (gaps[1:] + gaps[:-1])
+    first, last = chords[..., :1], chords[..., -1:]
+    if edge_order == 2:
+        first, last = first - bends[..., :1] * gaps[0], last + bends[..., -1:] * gaps[-1]
+    return cat([first, chords[..., :-1] + bends * gaps[:-1], last], -1)
+
+
+@export
+@widened
+def gradient(
+    input: TensorLike, *, spacing: Any = None, dim: Dims | None = None, edge_order: int = 1
+) -> tuple[Tensor, ...]:
+    """Estimates of the slope along each axis, from samples that lie 1 apart.
+
+    `spacing` is another distance, or lists a distance or a vector of places for each axis.
+    """
+    y = floating("gradient", input)
+    dims = range(y.ndim) if dim is None else axes("gradient", dim, y.ndim)
+    spacings = (
+        spacing
+        if isinstance(spacing, Sequence)
+        else [1 if spacing is None else spacing] * len(dims)
+    )
+    if len(spacings) != len(dims) or edge_order not in (1, 2):
+        raise ValueError(
+            f"gradient: got {len(spacings)} spacings and edge_order={edge_order}, "
+            f"expected {len(dims)}, and 1 or 2"
+        )
+    found = []
+    for i, given in zip(dims, spacings, strict=True):
+        size, places = y.shape[i], read_for("gradient", given, y.dtype).to(y.device)
+        if size <= edge_order or places.shape not in ((), (size,)):
+            raise ValueError(
+                f"gradient: got {size} samples and places of shape {places.shape}, "
+                f"expected more than {edge_order} samples, and a place for each"
+            )
+        rows = y.movedim(i, -1)
+        if places.ndim == 0:
+            slopes = (
+                _slopes(rows, arange(size, dtype=y.dtype, device=y.device), edge_order) / places
+            )
+        else:
+            slopes = _slopes(rows, places, edge_order)
+        found.append(slopes.movedim(-1, i))
+    return tuple(found)

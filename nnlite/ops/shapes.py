@@ -18,6 +18,7 @@ from nnlite.core.memory_formats import (
 )
 from nnlite.core.op import Op
 from nnlite.core.primitives import ALIAS, CONTIGUOUS, EXPAND, RESHAPE, TRANSPOSE
+from nnlite.ops.errors import ShapeError
 from nnlite.ops.exporting import export
 from nnlite.ops.operands import Dims, Shape, TensorLike, axes, axis, broadcast_shape, read, sizes
 from nnlite.ops.spellings import takes_axis
@@ -101,7 +102,7 @@ def _target(op: str, x: Tensor, given: Sequence[Dims]) -> Shape:
         target = tuple([count // -known if size == -1 else size for size in target])
         known = math.prod(target)
     if known != count or (target and min(target) < 0):
-        raise ValueError(
+        raise ShapeError(
             f"{op}: got shape {asked} for a tensor of shape {x.shape}, expected one that "
             f"holds exactly {count} elements"
         )
@@ -209,20 +210,20 @@ def movedim(input: TensorLike, source: Dims, destination: Dims) -> Tensor:
     return permute(x, [moved[dim] if dim in moved else next(rest) for dim in range(x.ndim)])
 
 
-def expand(input: TensorLike, *shape: Dims) -> Tensor:
+def expand(input: TensorLike, *shape: Dims, size: Dims | None = None) -> Tensor:
     """A view that repeats axes of size 1, and may add axes in front. -1 keeps a size."""
-    x, given = read("expand", input), sizes("expand", shape)
+    x, given = read("expand", input), sizes("expand", shape if size is None else [size])
     own = x.array.shape
     new = len(given) - len(own)
     target = tuple([own[i - new] if n == -1 and i >= new >= 0 else n for i, n in enumerate(given)])
     if min(target, default=0) < 0 or broadcast_shape("expand", own, target) != target:
-        raise ValueError(f"expand: got shape {given}, expected one that {own} stretches to")
+        raise ShapeError(f"expand: got shape {given}, expected one that {own} stretches to")
     return apply(EXPAND, x, shape=target)
 
 
-def repeat(input: TensorLike, *repeats: Dims) -> Tensor:
+def repeat(input: TensorLike, *given: Dims, repeats: Dims | None = None) -> Tensor:
     """Copies of x laid side by side, so many times along each axis."""
-    x, counts = read("repeat", input), sizes("repeat", repeats)
+    x, counts = read("repeat", input), sizes("repeat", given if repeats is None else [repeats])
     if len(counts) < x.ndim or min(counts, default=0) < 0:
         raise ValueError(f"repeat: got {counts}, expected a count >= 0 for each axis of {x.shape}")
     tiles = list(zip(counts, (1,) * (len(counts) - x.ndim) + x.array.shape, strict=True))

@@ -38,6 +38,7 @@ from nnlite.ops.operands import (
     read,
     same_dtype,
 )
+from nnlite.ops.searching import searchsorted
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -70,7 +71,7 @@ SPARSE_PRODUCT: Op = Op(
 class SparseTensor:
     """Zeros, but for some values at listed positions. Values at one position add up.
 
-    Make one with `sparse_coo_tensor` or `to_sparse`. It multiplies dense matrices and numbers, and
+    Make one with `sparse_coo_tensor` or `to_sparse`. It multiplies matrices and numbers, and
     adds to its like. For anything else, take `to_dense()`.
     """
 
@@ -219,8 +220,30 @@ class SparseTensor:
     def __sub__(self, other: SparseTensor) -> SparseTensor:
         return self + -other
 
-    def matmul(self, other: TensorLike) -> Tensor:
-        """This matrix times a dense vector, matrix or batch of matrices."""
+    def _times_sparse(self, other: SparseTensor) -> SparseTensor:
+        """Each value meets those in the row of `other` that its column names."""
+        if self.ndim != 2 or other.shape[:-1] != self.shape[1:]:
+            raise ValueError(
+                f"matmul: got shapes {self.shape} and {other.shape}, expected (m, k) and (k, n)"
+            )
+        (rows, inner), (their_rows, columns) = (
+            self._positions,
+            (right := other.coalesce())._positions,
+        )
+        starts = searchsorted(their_rows, inner)
+        counts = searchsorted(their_rows, inner, right=True) - starts
+        ours = counts.repeat_interleave()
+        theirs = arange(len(ours), device=self.device) + (starts + counts - counts.cumsum(0))[ours]
+        positions, values = (
+            stack([rows[ours], columns[theirs]]),
+            self._entries[ours] * right._entries[theirs],
+        )
+        return SparseTensor(positions, values, (len(self), other.shape[1])).coalesce()
+
+    def matmul(self, other: TensorLike | SparseTensor) -> Any:
+        """This matrix times a dense vector, matrix or batch of matrices, or a sparse matrix."""
+        if isinstance(other, SparseTensor):
+            return self._times_sparse(other)
         values, dense = same_dtype("matmul", self._entries, other, kinds="fiu")
         inner = max(dense.ndim - 2, 0)
         if self.ndim != 2 or dense.shape[inner:][:1] != self.shape[1:]:
@@ -236,7 +259,7 @@ class SparseTensor:
 
     __matmul__ = mm = mv = matmul
 
-    def __rmatmul__(self, other: TensorLike) -> Tensor:
+    def __rmatmul__(self, other: TensorLike) -> Any:
         dense = read("matmul", other)
         return self.t() @ dense if dense.ndim < 2 else (self.t() @ dense.mT).mT
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from nnlite.core.numerics import Function
+from nnlite.ops.operands import NUMBERS
 
 
 def also_named(**names: str) -> Callable[[Function], Function]:
@@ -28,14 +29,21 @@ def also_named(**names: str) -> Callable[[Function], Function]:
 takes_axis = also_named(axis="dim")
 
 
-def scales_first(op: Function, operands: int, *scales: str) -> Function:
-    """Accept the scales before the other operands: `x.add(2, y)` is `x.add(y, alpha=2)`."""
+def factors_by_position(*names: str) -> Callable[[Function], Function]:
+    """Let a function of x and two more operands take these options before those two.
 
-    @functools.wraps(op)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if (extra := len(args) - operands) <= 0 or extra > len(scales):
-            return op(*args, **kwargs)
-        given = dict(zip(scales, args[1 : 1 + extra], strict=False))
-        return op(args[0], *args[1 + extra :], **given, **kwargs)
+    Older optimizers are written so: `x.addcmul_(0.1, a, b)`.
+    """
 
-    return cast(Function, call)
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not 3 < len(args) <= 3 + len(names):
+                return function(*args, **kwargs)
+            *factors, a, b = args
+            x = factors.pop(1 if isinstance(args[0], NUMBERS) else 0)
+            return function(x, a, b, **dict(zip(names, factors, strict=False)), **kwargs)
+
+        return cast(Function, call)
+
+    return decorate

@@ -30,6 +30,8 @@ WAITING = {
     *("scatter_reduce", "index_reduce"),
     # LAPACK factorizes on the host.
     *("inverse", "det", "slogdet", "logdet", "matrix_exp", "matrix_power", "svd", "qr", "pinverse"),
+    *("linalg.lu", "linalg.lu_factor", "linalg.lu_solve", "lu", "lu_solve", "lu_unpack"),
+    *("svd_lowrank", "pca_lowrank"),
     *("linalg.inv", "linalg.solve", "linalg.cholesky", "linalg.cholesky_ex", "linalg.qr"),
     *("linalg.eigh", "linalg.eigvalsh", "linalg.svd", "linalg.svdvals", "linalg.pinv"),
     *("linalg.lstsq", "linalg.matrix_rank", "linalg.cond", "linalg.matrix_norm", "linalg.norm"),

@@ -23,6 +23,7 @@ grad_fn retains_grad __deepcopy__ detach_ Size is_tensor get_rng_state set_rng_s
 NOT_OPS += """ DoubleTensor HalfTensor IntTensor ShortTensor CharTensor BoolTensor new
 set_default_tensor_type set_default_device get_default_device is_complex promote_types result_type
 stride storage_offset data_ptr resize_ resize_as_ fill_diagonal_ pin_memory nbytes itemsize is_cpu
+frombuffer is_signed is_pinned
 get_device ndimension real sparse_coo_tensor to_sparse to_dense"""
 #: PyTorch gives no array of it, so test_half.py and test_amp.py compare it.
 NOT_OPS += " bfloat16"

@@ -1,14 +1,15 @@
 """Arguments answer to PyTorch's names."""
 
 import inspect
+import re
 
 import nnlite
 
 
 def test_no_op_of_an_input_hides_its_keyword():
     ops = [op for op in vars(nnlite).values() if inspect.isfunction(op)]
-    first = {op.__name__: next(iter(inspect.signature(op).parameters), None) for op in ops}
-    assert [name for name, parameter in first.items() if parameter == "x"] == []
+    named_x = [op for op in ops if re.match(r"\(x\b[^/]*$", str(inspect.signature(op)))]
+    assert named_x == []
 
 
 def test_operands_may_be_passed_by_name():

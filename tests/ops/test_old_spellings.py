@@ -43,6 +43,13 @@ def stored(torch):
     return same, out, part, *pair, best.indices is pair[1], counted, torch.neg(part, out=None)
 
 
+def by_position(torch):
+    x = grid(torch)[0, :, :3] + 1
+    edits = [x.clone().add_(-2, x), x.clone().addcmul_(2, x, x), x.clone().addmm_(3, -2, x, x)]
+    functions = [torch.sub(x, 2, x), torch.addcdiv(x, 2, x, x), torch.addmm(3, x, -2, x, x)]
+    return edits, functions, x.addmm(2, x, x), torch.addmm(2, x, x, x)
+
+
 PROGRAMS = {
     "names": lambda t: [getattr(t, f"{p}Tensor")([1, 0]).type() for p in PREFIXES],
     "by name": lambda t: [grid(t).type(f"torch.{p}Tensor") for p in PREFIXES],
@@ -91,6 +98,29 @@ PROGRAMS = {
     "whole spacing": lambda t: [t.linspace(4.3, -3, n, dtype=t.long) for n in (0, 1, 8, 50)],
     "defaults": lambda t: t.zeros(2, layout=t.strided, device=None, out=None, pin_memory=False),
     "to": lambda t: [(x := grid(t)).to(t.float32, False, True) is x, x.to("cpu", t.half, True)],
+    "factors by position": by_position,
+    "NumPy's names": lambda t: [
+        t.unsqueeze(grid(t), axis=1).squeeze(axis=1),
+        t.median(grid(t), axis=1, keepdims=True),
+        t.concatenate([t.asarray([1]), t.asarray([2])], axis=0),
+    ],
+    "other arguments": lambda t: [
+        grid(t).split(split_size=3, dim=2),
+        grid(t).sum(t.tensor(1)).expand(size=(2, 2, 4)).repeat(repeats=(1, 2, 1)),
+        t.where(t.ByteTensor([1, 0]), 1.0, 2.0),
+        t.bernoulli(grid(t), 1.0),
+        t.repeat_interleave(t.tensor([2, 0, 1])),
+    ],
+    "other functions": lambda t: [
+        (reversed(grid(t)), t.range(1, 3, 0.5), grid(t).apply_(lambda n: n % 5), t.relu_(-grid(t))),
+        (t.frombuffer(bytearray(b"abc"), dtype=t.uint8, offset=1), t.detach(grid(t)).resize(24)),
+        (
+            grid(t).is_signed(),
+            grid(t).byte().is_signed(),
+            grid(t).is_pinned(),
+            t.finfo().resolution,
+        ),
+    ],
     "resize_": resized,
     "windows": written_through_windows,
     "out": stored,
@@ -103,6 +133,7 @@ def plain(value):
     return (value.tolist(), value.detach().numpy().dtype) if hasattr(value, "numpy") else value
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_it_means_what_it_does_in_pytorch(name):
     torch = pytest.importorskip("torch")
@@ -139,5 +170,27 @@ def test_overlapping_windows_cannot_be_edited():
 
 def test_strides_do_not_depend_on_the_layout_that_a_kernel_chose():
     images = nnlite.from_numpy(np.arange(24.0).reshape(1, 3, 4, 2).transpose(0, 3, 1, 2))
+    images._memory.is_rearranged = True
     assert images.stride()[1:] == (12, 4, 1)
     assert images.as_strided((4,), (1,), 12).tolist() == images[0, 1, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda x: x + x.T,
+        lambda x: x @ x,
+        lambda x: x @ x.T.double(),
+        lambda x: x.view(5),
+        lambda x: x.expand(1, 3),
+        lambda x: nnlite.cat([x, x.T]),
+        lambda x: nnlite.stack([x, x.T]),
+        lambda x: x.item(),
+        lambda x: bool(x),
+        lambda x: x.long().requires_grad_(),
+        lambda x: nnlite.linalg.cholesky(-x @ x.T),
+    ],
+)
+def test_the_usual_mistakes_can_be_caught_as_in_pytorch(mistake):
+    with pytest.raises(RuntimeError):
+        mistake(nnlite.ones(2, 3))

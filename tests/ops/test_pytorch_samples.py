@@ -22,7 +22,7 @@ IN_OTHER_DTYPES = 100
 #: Their values are drawn at random, or are not set.
 NOT_DETERMINISTIC = re.compile(
     r"rand.*|normal.*|bernoulli|multinomial|uniform|cauchy|exponential|geometric|log_normal"
-    r"|(new_)?empty.*|resize_.*|.*dropout.*|.*rrelu|.*fractional_max_pool.*"
+    r"|(new_)?empty.*|resize_.*|.*_lowrank|.*dropout.*|.*rrelu|.*fractional_max_pool.*"
 )
 NOT_REAL_AND_DENSE = re.compile(r".*complex|sparse\..*|to_sparse|.*triton_optimized|imag")
 

@@ -32,6 +32,8 @@ PRODUCTS = {
     "on the right": (lambda a, x: x @ a, (2, 3)),
     "after a vector": (lambda a, x: nnlite.matmul(x, a), (3,)),
     "scaled and added": (lambda a, x: (2 * a - a / 4).mm(x), (4, 2)),
+    "addmm": (lambda a, x: nnlite.sparse.addmm(x[0], a, x, beta=2), (4, 2)),
+    "sparse twice": (lambda a, x: (a @ a.t()) @ x, (3, 2)),
     "masked": (lambda a, x: (a * x).to_dense(), (4,)),
     "row sums": (lambda a, x: a.sum(1).to_dense() * x + a.sum(), (3,)),
     "coalesced": (lambda a, x: a.to_sparse().coalesce() @ x, (4, 2)),
@@ -57,6 +59,7 @@ def test_it_agrees_with_pytorch():
         t.sparse.mm(weights, a.to_dense().T).square().sum().backward()
         inferred = t.sparse_coo_tensor([[0, 5]], [1, 2])
         tensors = [a.indices(), a.values(), weights.grad.to_dense(), inferred.to_dense()]
+        tensors.append((1e4 * t.sparse.softmax(a, 1).to_dense()).round())
         return [x.tolist() for x in tensors], a._nnz(), a.is_sparse, tuple(a.size())
 
     assert program(nnlite) == program(pytest.importorskip("torch"))

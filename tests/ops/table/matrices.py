@@ -68,6 +68,22 @@ def lstsq(d):
     return call(a, d.finite.floats((*a.shape[:-1], 2)), driver="gelsd")
 
 
+def pivoted(d):
+    """The rows are shuffled, so that they have to be swapped."""
+    x = matrices(d, d.int(1, 3), d.int(1, 3)).detach()
+    return call(leaf(x[..., d.rng.permutation(x.shape[-2]).tolist(), :]))
+
+
+def factored(d, x=None):
+    packed, pivots = linalg.lu_factor((pivoted(d).args[0] if x is None else x).detach())
+    return call(leaf(packed), pivots)
+
+
+def lu_solve(d, **options):
+    a, b = system(d, options.get("left", True))
+    return call(*factored(d, a.flip(-2)).args, b, **options)
+
+
 def signless(function, x, **options):
     """The signs of singular vectors and eigenvectors are each library's own."""
     return [part.square() for part in function(x, **options)]
@@ -130,6 +146,12 @@ ROWS = [
             **orders("fro", "nuc", 2, -2, 1, -math.inf)(d),
         ),
     ),
+    Op("linalg.lu linalg.lu_factor lu", pivoted),
+    Op("lu_unpack", factored),
+    Op("linalg.lu_solve", lambda d: lu_solve(d, left=d.flag(), adjoint=d.flag())),
+    Op("lu_solve", lambda d: call((args := lu_solve(d).args)[2], *args[:2])),
+    Op("svd_lowrank pca_lowrank", lambda d: call(matrices(d, 4, 2), q=2), run=signless),
+    Op("linalg.vander", lambda d: call(d.tensor((d.int(2, 3),)), **d.some(N=4))),
     Op("linalg.diagonal", oblong(lambda d: d.some(offset=1))),
     Op("linalg.vecdot", lambda d: call(*operands(d, ["ij", "j"]))),
     Op(

@@ -75,6 +75,13 @@ def trapezoid(d):
     return call(y, dim=dim, **d.pick({}, {"dx": 0.5}, {"x": points}))
 
 
+def gradient(d):
+    y = d.finite.floats((d.int(3, 4), 3))
+    places = nnlite.tensor([0, 0.5, 2], dtype=y.dtype)
+    how = d.pick({}, {"spacing": 0.5, "dim": 0}, {"spacing": [places], "dim": -1})
+    return call(y, **how, **d.some(edge_order=2))
+
+
 ROWS = [
     Op(
         "sum",
@@ -99,6 +106,7 @@ ROWS = [
     Op(
         "trapezoid cumulative_trapezoid", trapezoid, [refuses(ValueError, "(3,)", ones(2), ones(3))]
     ),
+    Op("gradient", gradient, [refuses(ValueError, "1 samples", ones(1))]),
     Op("var std", over_dims(spread), INTEGERS),
     Op(
         "norm",

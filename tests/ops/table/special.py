@@ -62,7 +62,8 @@ ROWS = [
     Op("fmod", division(), [refuses(ZeroDivisionError, "0", nnlite.arange(2), 0)]),
     Op("rsub", binary(options=scaled), MISFIT),
     Op(
-        "gcd lcm bitwise_left_shift bitwise_right_shift __rlshift__ __rrshift__",
+        "gcd lcm bitwise_left_shift bitwise_right_shift "
+        "__lshift__ __rshift__ __rlshift__ __rrshift__",
         integers,
         [refuses(TypeError, "float32", ones(2), ones(2))],
     ),
