@@ -118,7 +118,7 @@ class Tensor(TensorBase, Methods):
         return -1 if self.device.index is None else self.device.index
 
     def is_signed(self) -> builtins.bool:
-        return self.array.dtype.kind in "if"
+        return self.array.dtype.kind in "ifV"
 
     def is_floating_point(self) -> builtins.bool:
         return self.array.dtype.kind in "fV"

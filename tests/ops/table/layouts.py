@@ -21,8 +21,13 @@ def cuts(d):
     return d.pick(1, 2, [1], [d.int(-2, 2), d.int(0, 5)])
 
 
+def small(d, min_dims, max_dims):
+    """A shape that a benchmark does not scale up, for ops whose result is far larger."""
+    return tuple(min(size, 4) for size in d.shape(min_dims, max_dims))
+
+
 def vectors(d):
-    return call(*[d.floats((d.size(),)) for _ in range(d.int(1, 3))])
+    return call(*[d.floats(small(d, 1, 1)) for _ in range(d.int(1, 3))])
 
 
 ROWS = [
@@ -54,7 +59,7 @@ ROWS = [
         [refuses(IndexError, "1", ones(2))],
     ),
     Op("select", select, [refuses(IndexError, "index 2", ones(2), 0, 2)]),
-    Op("tile", lambda d: call(d.tensor(), d.shape(1, 2))),
+    Op("tile", lambda d: call(d.tensor(), small(d, 1, 2))),
     Op(
         "tensor_split",
         lambda d: call(x := d.tensor(d.shape(1)), d.pick(3, cuts(d)), dim=d.dim(x)),
@@ -69,10 +74,12 @@ ROWS = [
     Op("block_diag", lambda d: call(*[d.tensor(d.shape(0, 2)) for _ in range(d.int(1, 3))])),
     Op(
         "diag_embed",
-        with_axes(1, lambda d: d.some(offset=d.int(-2, 2), dim1=0)),
+        lambda d: call(
+            d.tensor(d.shape(0, 2) + small(d, 1, 1)), **d.some(offset=d.int(-2, 2), dim1=0)
+        ),
         [refuses(ValueError, "()", ones(()))],
     ),
-    Op("diagflat", lambda d: call(d.tensor(d.shape(0, 2)), d.int(-1, 1))),
+    Op("diagflat", lambda d: call(d.tensor(small(d, 0, 2)), d.int(-1, 1))),
     Op("cartesian_prod", vectors),
-    Op("combinations", lambda d: call(d.tensor((d.size(),)), d.int(1, 3), d.flag())),
+    Op("combinations", lambda d: call(d.tensor(small(d, 1, 1)), d.int(1, 3), d.flag())),
 ]

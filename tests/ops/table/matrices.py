@@ -6,6 +6,7 @@ import numpy as np
 
 from nnlite import linalg, ones
 from tests.ops.rows import Op, call, refuses
+from tests.ops.table.layouts import small
 from tests.ops.table.products import MATRIX, operands, product
 
 NOT_SQUARE = [refuses(ValueError, "(2, 3)", MATRIX), refuses(TypeError, "int64", MATRIX.long())]
@@ -94,7 +95,7 @@ def added(*terms):
 
 
 def tensordot(d):
-    terms, dims = d.pick((("ijk", "jkl"), 2), (("ij", "k"), 0), (("ijk", "kli"), ([2, 0], [0, -1])))
+    terms, dims = d.pick((("ijk", "jkl"), 2), (("ij", ""), 0), (("ijk", "kli"), ([2, 0], [0, -1])))
     return call(*operands(d, terms), dims)
 
 
@@ -172,6 +173,6 @@ ROWS = [
     Op("mv", product("ij", "j"), [refuses(ValueError, "(2,)", MATRIX, ones(2))]),
     Op("inner", product("ik", "jk"), [refuses(ValueError, "(2,)", MATRIX, ones(2))]),
     Op("tensordot", tensordot, [refuses(ValueError, "(2, 3) and (2, 3)", MATRIX, MATRIX, 1)]),
-    Op("kron", lambda d: call(d.tensor(d.shape(0, 2)), d.tensor(d.shape(0, 2)))),
+    Op("kron", lambda d: call(d.tensor(d.shape(0, 2)), d.tensor(small(d, 0, 2)))),
     Op("trace", product("ij"), [refuses(ValueError, "(2,)", ones(2))]),
 ]
