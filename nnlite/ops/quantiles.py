@@ -18,6 +18,7 @@ from nnlite.ops.operands import (
 )
 from nnlite.ops.ranking import Ranked, nonempty
 from nnlite.ops.reductions import floats
+from nnlite.ops.spellings import takes_axis
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -37,6 +38,7 @@ def _ranked(
 
 
 @export
+@takes_axis
 def kthvalue(input: TensorLike, k: int, dim: int = -1, keepdim: bool = False) -> Ranked:
     """The kth smallest element along an axis, counting from 1, and where it is."""
     x = read("kthvalue", input)
@@ -54,6 +56,7 @@ def _commonest(rows: Tensor) -> Tensor:
 
 
 @export
+@takes_axis
 def mode(input: TensorLike, dim: int = -1, keepdim: bool = False) -> Ranked:
     """The commonest value along an axis, or the smallest of several, and where it last occurs."""
     return _ranked("mode", read("mode", input), dim, keepdim, _commonest)
@@ -69,6 +72,7 @@ def _middle(rows: Tensor) -> Tensor:
 
 
 @export
+@takes_axis
 def nanmedian(input: TensorLike, dim: int | None = None, keepdim: bool = False) -> Any:
     """`median` of the elements that are not NaN."""
     x = read("nanmedian", input)
@@ -120,6 +124,7 @@ def _quantile(
 
 
 @export
+@takes_axis
 def quantile(
     input: TensorLike,
     q: Operand,
@@ -133,6 +138,7 @@ def quantile(
 
 
 @export
+@takes_axis
 def nanquantile(
     input: TensorLike,
     q: Operand,

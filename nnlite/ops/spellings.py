@@ -26,7 +26,7 @@ def also_named(**names: str) -> Callable[[Function], Function]:
     return decorate
 
 
-takes_axis = also_named(axis="dim")
+takes_axis = also_named(axis="dim", keepdims="keepdim")
 
 
 def factors_by_position(*names: str) -> Callable[[Function], Function]:

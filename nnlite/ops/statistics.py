@@ -25,6 +25,7 @@ from nnlite.ops.operands import (
 )
 from nnlite.ops.precision import widened
 from nnlite.ops.reductions import SAFE_SQRT, NumpyNames, floats, reduction
+from nnlite.ops.spellings import takes_axis
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -52,6 +53,7 @@ def _with_mean(
 
 
 @export
+@takes_axis
 def var_mean(
     input: TensorLike,
     dim: Dims | None = None,
@@ -65,6 +67,7 @@ def var_mean(
 
 
 @export
+@takes_axis
 def std_mean(
     input: TensorLike,
     dim: Dims | None = None,
@@ -78,6 +81,7 @@ def std_mean(
 
 
 @export
+@takes_axis
 def aminmax(input: TensorLike, *, dim: int | None = None, keepdim: bool = False) -> Extremes:
     """`amin` and `amax`."""
     x = read("aminmax", input)

@@ -102,6 +102,7 @@ PROGRAMS = {
     "NumPy's names": lambda t: [
         t.unsqueeze(grid(t), axis=1).squeeze(axis=1),
         t.median(grid(t), axis=1, keepdims=True),
+        grid(t).quantile(0.5, axis=0),
         t.concatenate([t.asarray([1]), t.asarray([2])], axis=0),
     ],
     "other arguments": lambda t: [
