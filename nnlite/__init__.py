@@ -173,7 +173,7 @@ else:
         "settings",
         "xpu",
     )
-    __all__ = sorted({*_LAZY, *(n for n in dir() if n[0] != "_")} - {*_UNLISTED, "range"})
+    __all__ = sorted({*_LAZY, *(n for n in dir() if n[0] != "_")} - {*_UNLISTED})
     for _namespace in (vars(), vars(linalg), vars(special)):
         _out.accept_out(_namespace)
 

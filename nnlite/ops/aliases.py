@@ -36,7 +36,6 @@ moveaxis = shapes.movedim
 multiply = arithmetic.mul
 negative = arithmetic.neg
 not_equal = comparisons.ne
-range = creation.inclusive_range
 row_stack = joining.vstack
 sgn = elementwise.sign
 split_with_sizes = joining.split

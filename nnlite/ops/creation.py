@@ -338,16 +338,6 @@ def arange(
     return finish("arange", whole[0] + counted * whole[2], dtype, options)
 
 
-def inclusive_range(
-    start: float, end: float, step: float = 1, **options: Unpack[Options]
-) -> Tensor:
-    """`arange`, but with `end` itself, and of floats by default."""
-    if step == 0 or (end - start) / step < 0:
-        raise ValueError(f"range: got step {step}, expected one that leads from {start} to {end}")
-    values = float(start) + np.arange(int((end - start) / step) + 1) * float(step)
-    return finish("range", values, dtypes.get_default_dtype(), options)
-
-
 def _spaced(op: str, start: float, end: float, steps: int, whole: bool) -> Array:
     """Each half is counted from its own end, so that both ends are exact."""
     (count,) = shape_from(op, [steps])

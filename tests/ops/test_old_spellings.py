@@ -113,7 +113,7 @@ PROGRAMS = {
         t.repeat_interleave(t.tensor([2, 0, 1])),
     ],
     "other functions": lambda t: [
-        (reversed(grid(t)), t.range(1, 3, 0.5), grid(t).apply_(lambda n: n % 5), t.relu_(-grid(t))),
+        (reversed(grid(t)), grid(t).apply_(lambda n: n % 5), t.relu_(-grid(t))),
         (t.frombuffer(bytearray(b"abc"), dtype=t.uint8, offset=1), t.detach(grid(t)).resize(24)),
         (
             grid(t).is_signed(),
