@@ -341,9 +341,9 @@ def arange(
 def _spaced(op: str, start: float, end: float, steps: int, whole: bool) -> Array:
     """Each half is counted from its own end, so that both ends are exact."""
     (count,) = shape_from(op, [steps])
-    first, last = (float(int(n) if whole else n) for n in (start, end))
-    places, step = np.arange(count), (last - first) / max(count - 1, 1)
-    return np.where(places < max(count // 2, 1), first + step * places, last - step * places[::-1])
+    first, last = (int(start), int(end)) if whole else (float(start), float(end))
+    values, half = np.arange(count) * ((last - first) / max(count - 1, 1)), max(count // 2, 1)
+    return np.concatenate([first + values[:half], last - values[::-1][half:]])
 
 
 @export
@@ -376,15 +376,13 @@ def scalar_tensor(s: float, **options: Unpack[Options]) -> Tensor:
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
     """The rows, and then the columns, of the cells that `tril` keeps."""
     row, col = shape_from("tril_indices", [row, col])
-    return finish(
-        "tril_indices", np.stack(np.tril_indices(row, offset, col)), dtypes.int64, options
-    )
+    kept = np.arange(offset, row + offset)[:, None] >= np.arange(col)
+    return finish("tril_indices", np.array(kept.nonzero()), dtypes.int64, options)
 
 
 @export
 def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
     """The rows, and then the columns, of the cells that `triu` keeps."""
     row, col = shape_from("triu_indices", [row, col])
-    return finish(
-        "triu_indices", np.stack(np.triu_indices(row, offset, col)), dtypes.int64, options
-    )
+    kept = np.arange(offset, row + offset)[:, None] <= np.arange(col)
+    return finish("triu_indices", np.array(kept.nonzero()), dtypes.int64, options)

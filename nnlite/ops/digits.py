@@ -14,6 +14,7 @@ from nnlite.core.primitives import (
     WHERE,
 )
 from nnlite.ops.arithmetic import TRUNC_DIVIDE, divisible, flat, pow, sub
+from nnlite.ops.comparisons import EQ
 from nnlite.ops.elementwise import SIGN
 from nnlite.ops.exporting import export
 from nnlite.ops.operands import (
@@ -143,13 +144,13 @@ def fmin(input: Operand, other: Operand) -> Tensor:
 @export
 def isposinf(input: Operand) -> Tensor:
     """Where x is ∞."""
-    return read("isposinf", input) == math.inf
+    return apply(EQ, read("isposinf", input), math.inf)
 
 
 @export
 def isneginf(input: Operand) -> Tensor:
     """Where x is −∞."""
-    return read("isneginf", input) == -math.inf
+    return apply(EQ, read("isneginf", input), -math.inf)
 
 
 def _of_integers(op: Op, input: Operand, other: Operand) -> Tensor:

@@ -38,9 +38,16 @@ class Histogram(NamedTuple):
     bin_edges: Tensor
 
 
+#: Up to here it is quickest to compare every value with its whole row.
+_FEW_PAIRS = 4096
+
+
 def _search(rows: Any, values: Any, *, right: bool) -> Any:
     if rows.ndim == 1:
         return np.searchsorted(rows, values, "right" if right else "left").astype(np.int64)
+    if rows.shape[-1] * values.size <= _FEW_PAIRS:
+        before, each = rows[..., None, :], values[..., None]
+        return (~(before > each if right else before >= each)).sum(-1, np.int64)
     # Bisection in all rows at once: each round settles one bit of the answers.
     found, size = module_of(values).zeros(values.shape, np.int64), rows.shape[-1]
     for bit in reversed(range(size.bit_length())):

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
+import numpy as np
+
 from nnlite.core.apply import apply
 from nnlite.core.dtypes import DType
+from nnlite.core.op import Op
 from nnlite.core.primitives import (
     WHERE,
 )
@@ -29,6 +32,13 @@ from nnlite.ops.spellings import takes_axis
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
+
+
+COUNT_NONZERO = Op(
+    "count_nonzero",
+    lambda x, *, dims, keepdim: (x != 0).sum(dims, np.int64, keepdims=keepdim),
+    kind="reduction",
+)
 
 
 class Extremes(NamedTuple):
@@ -95,7 +105,8 @@ def count_nonzero(
 ) -> Tensor:
     """How many elements are not 0."""
     x = read("count_nonzero", input)
-    return x.bool().sum(*reduction("count_nonzero", x, dim, False, names))
+    dims, keepdim = reduction("count_nonzero", x, dim, False, names)
+    return apply(COUNT_NONZERO, x, dims=dims, keepdim=keepdim)
 
 
 @export

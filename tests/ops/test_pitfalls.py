@@ -249,3 +249,11 @@ def test_both_limits_decide_the_dtype_together():
     x = nnlite.tensor([0, 1], dtype=nnlite.uint8)
     assert x.clamp(nnlite.tensor(-1), nnlite.tensor([2, 2])).tolist() == [0, 1]
     assert x.clamp(-2, 2.0).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_long_rows_are_searched_as_numpy_searches_each(side):
+    rng = np.random.default_rng(0)
+    rows, values = np.sort(rng.integers(20, size=(3, 70))), rng.integers(-1, 22, (3, 50))
+    expected = [np.searchsorted(*pair, side).tolist() for pair in zip(rows, values, strict=True)]
+    assert nnlite.searchsorted(rows, values, side=side).tolist() == expected
