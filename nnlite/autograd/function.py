@@ -16,6 +16,7 @@ from nnlite.core.tensor_base import wrap
 from nnlite.ops.creation import zeros
 from nnlite.ops.in_place import adopt
 from nnlite.ops.operands import Shape, TensorLike, is_tensor, read
+from nnlite.ops.sparse import SparseTensor
 
 
 class FunctionCtx:
@@ -29,7 +30,7 @@ class FunctionCtx:
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep inputs or results. The backward pass stops if one has been overwritten."""
-        if not all(x is None or is_tensor(x) for x in tensors):
+        if not all(isinstance(x, Tensor | SparseTensor | None) for x in tensors):
             raise TypeError(
                 "save_for_backward: expected tensors. Set other things as attributes of ctx"
             )

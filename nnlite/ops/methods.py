@@ -414,7 +414,7 @@ class Methods:
     as_strided = strides.as_strided
     stride = strides.stride
     data_ptr = strides.data_ptr
-    storage = untyped_storage = strides.untyped_storage
+    storage = untyped_storage = strides.storage
     resize_ = strides.resize_
     resize_as_ = strides.resize_as_
 

@@ -163,7 +163,7 @@ def data_ptr(x: Tensor, /) -> int:
 
 
 class Storage:
-    """Where a tensor's memory is, and how large. Programs use it to count and to compare."""
+    """Where a tensor's memory is, how large it is, and the elements in it."""
 
     def __init__(self, x: Tensor, /) -> None:
         self._base = views.base_of(x)
@@ -174,10 +174,16 @@ class Storage:
     def nbytes(self) -> int:
         return self._base.array.nbytes
 
-    __sizeof__ = nbytes
+    def __len__(self) -> int:
+        return self._base.numel()
+
+    def tolist(self) -> Any:
+        return self._base.as_strided([len(self)], [1], 0).tolist()
+
+    __sizeof__, size = nbytes, __len__
 
 
-def untyped_storage(x: Tensor, /) -> Storage:
+def storage(x: Tensor, /) -> Storage:
     """The memory that x and its views share."""
     return Storage(x)
 

@@ -74,6 +74,21 @@ def test_once_differentiable_refuses_a_second_derivative():
         (slope + x).backward()
 
 
+def test_a_function_saves_a_sparse_tensor():
+    class Propagate(autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(edges := nnlite.tensor([[0.0, 2.0], [0.0, 0.0]]).to_sparse())
+            return edges @ x
+
+        @staticmethod
+        def backward(ctx, g):
+            return ctx.saved_tensors[0].t() @ g
+
+    x = nnlite.ones(2, 1, requires_grad=True)
+    assert autograd.grad(Propagate.apply(x).sum(), x)[0].tolist() == [[0], [2]]
+
+
 def test_a_variable_is_a_leaf_over_the_same_memory():
     x = nnlite.ones(2, requires_grad=True) * 2
     v = autograd.Variable(x, requires_grad=True)

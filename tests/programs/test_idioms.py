@@ -23,6 +23,7 @@ v.clone().uniform_(to=0), torch.where((v > 0).byte(), v, -v), ((2,) + x.shape).n
 np.exp(v), np.sqrt(v[1]), np.argmax(x, axis=1), np.clip(v, 0, 1), np.add(np.ones(4), v).double()
 x[1].untyped_storage().nbytes(), x[1].storage().data_ptr() == x.data_ptr()
 torch.eye(4) + torch.diag(i).to_sparse(), x.clone().sub_(x.to_sparse(), alpha=2)
+x.t()[1].data.storage().tolist(), len(x[0].storage())
 reversed(x), x.clone().apply_(lambda a: a + 1), x.resize(4, 3)
 torch.device("cuda", 1).index, torch.finfo(torch.float32).resolution
 """
