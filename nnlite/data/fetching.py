@@ -38,6 +38,12 @@ class Fetcher:
     batched: bool
 
     def __call__(self, job: Job) -> tuple[Array, Any]:
+        try:
+            return self._fetch(job)
+        except StopIteration as error:  # The caller would take it for the end of the epoch.
+            raise RuntimeError("DataLoader: got StopIteration, expected a sample") from error
+
+    def _fetch(self, job: Job) -> tuple[Array, Any]:
         keys = samplers.plain(job.keys)
         with seeded_globals(job.seed) if self._may_draw() else contextlib.nullcontext():
             if not self.batched:

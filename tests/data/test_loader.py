@@ -284,3 +284,17 @@ def test_pytorchs_module_paths():
     assert (default_collate, Loader) == (data.default_collate, DataLoader)
     assert (random_split, DistributedSampler) == (data.random_split, data.DistributedSampler)
     assert nnlite.utils.data.sampler.Sampler is data.Sampler
+
+
+def test_a_data_set_that_runs_dry_does_not_end_the_epoch_in_silence():
+    class Lines:
+        lines = iter(range(5))
+
+        def __len__(self):
+            return 8
+
+        def __getitem__(self, index):
+            return next(self.lines)
+
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(DataLoader(Lines(), 2))
