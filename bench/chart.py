@@ -5,7 +5,12 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-COLOURS = {"nnlite": "#0072b2", "nnlite-plain": "#9ecae1", "jax": "#009e73"}
+COLOURS = {
+    "nnlite": "#0072b2",
+    "nnlite-captured": "#003f63",
+    "nnlite-plain": "#9ecae1",
+    "jax": "#009e73",
+}
 PYTORCH_COLOUR = "#d55e00"
 
 

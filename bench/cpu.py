@@ -34,8 +34,10 @@ def first_losses(step: Step) -> list[float]:
     return [step(dropout=False).item() for _ in range(3)]
 
 
-def one_step(step: Step) -> None:
-    step()
+def warm_up(step: Step) -> None:
+    """A captured step is recorded three times, and then replayed."""
+    for _ in range(4):
+        step()
 
 
 def memory(step: Step) -> int:
@@ -82,7 +84,7 @@ def measure(name: str, engines: list[str], options: argparse.Namespace) -> dict[
             worker = Worker(options.threads, make_step, *job)
             workers[engine] = stack.enter_context(worker)
             losses = worker.apply(first_losses)
-            worker.apply(one_step)
+            worker.apply(warm_up)
             results[engine] = {"losses": losses, "start_up_s": time.perf_counter() - start}
             if not np.allclose(
                 losses, results["nnlite"]["losses"], rtol=2e-2 if options.autocast else 2e-3
@@ -99,19 +101,20 @@ def measure(name: str, engines: list[str], options: argparse.Namespace) -> dict[
             results[engine]["step_ms"] = 1e3 * statistics.median(times[engine])
             results[engine]["peak_memory_mb"] = worker.apply(memory) / 2**20
 
-    def against(peers: tuple[str, ...]) -> dict[str, Any] | None:
+    def against(peers: tuple[str, ...], ours: str = "nnlite") -> dict[str, Any] | None:
         fastest = min(
             (p for p in peers if p in times), key=lambda p: results[p]["step_ms"], default=None
         )
-        return (
-            None if fastest is None else {"peer": fastest, **ratio(times[fastest], times["nnlite"])}
-        )
+        if fastest is None or ours not in times:
+            return None
+        return {"peer": fastest, **ratio(times[fastest], times[ours])}
 
     return {
         "engines": results,
         "against_fastest": against(PEERS),
         "against_pytorch": against(PYTORCH),
         "against_eager": against(EAGER),
+        "captured": [against(peers, "nnlite-captured") for peers in (("nnlite",), PEERS)],
         "multiply_adds": multiply_adds(workload, batches[0][0]),
     }
 
@@ -120,7 +123,7 @@ def report(name: str, result: dict[str, Any]) -> None:
     print(f"\n{name}")
     for engine, each in result["engines"].items():
         print(
-            f"  {engine:14}{each['step_ms']:10.3f} ms a step{each['peak_memory_mb']:7.0f} MB"
+            f"  {engine:16}{each['step_ms']:10.3f} ms a step{each['peak_memory_mb']:7.0f} MB"
             f"{each['start_up_s']:7.1f} s to start"
         )
     comparisons = filter(
@@ -128,6 +131,9 @@ def report(name: str, result: dict[str, Any]) -> None:
     )
     for peer, each in {each["peer"]: each for each in comparisons}.items():
         print(f"  {peer} / nnlite = {each['median']:.2f} ({each['low']:.2f} to {each['high']:.2f})")
+    for each in filter(None, result["captured"]):
+        spread = f"{each['low']:.2f} to {each['high']:.2f}"
+        print(f"  {each['peer']} / nnlite-captured = {each['median']:.2f} ({spread})")
     sys.stdout.flush()
 
 
@@ -145,7 +151,7 @@ def main() -> None:
         nargs="*",
         choices=ENGINES,
         default=ENGINES,
-        help="nnlite-plain is nnlite with its kernels off",
+        help="nnlite-plain has its kernels off, and nnlite-captured replays its step",
     )
     parser.add_argument("--autocast", action="store_true", help="in bfloat16, and without JAX")
     parser.add_argument("--mnist", help="a folder of IDX files, in place of the packaged images")

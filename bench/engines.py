@@ -9,7 +9,7 @@ from workloads import EVERY_WORKLOAD, Batches, Step, Weights
 EAGER = ("torch-eager", "torch-tuned")
 PYTORCH = (*EAGER, "torch-compile")
 PEERS = (*PYTORCH, "jax")
-ENGINES = ("nnlite", "nnlite-plain", *PEERS)
+ENGINES = ("nnlite", "nnlite-captured", "nnlite-plain", *PEERS)
 
 
 def make_step(
@@ -49,21 +49,28 @@ def make_step(
         plain_forward = lib.autocast("cpu")(plain_forward)
     fast_forward = lib.compile(plain_forward) if engine == "torch-compile" else plain_forward
 
-    def train(forward: Callable[..., Any]) -> Any:
+    def train(forward: Callable[..., Any], x: Any, y: Any) -> Any:
         optimizer.zero_grad()
-        loss = forward(*next(feed))
+        loss = forward(x, y)
         loss.backward()
         optimizer.step()
         return loss
+
+    def whole_step(x: Any, y: Any) -> Any:
+        return train(fast_forward, x, y)
+
+    if engine == "nnlite-captured" and workload.optimizer is None:
+        fast_forward = lib.capture(plain_forward)
+    fast_step = lib.capture(whole_step) if engine == "nnlite-captured" else whole_step
 
     def step(dropout: bool = True) -> Any:
         if workload.optimizer is None:
             with lib.inference_mode():
                 return fast_forward(*next(feed))
         if dropout or not dropouts:
-            return train(fast_forward)
+            return fast_step(*next(feed))
         dropouts[0].eval()
-        loss = train(plain_forward)
+        loss = train(plain_forward, *next(feed))
         dropouts[0].train()
         return loss
 

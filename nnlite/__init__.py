@@ -142,6 +142,7 @@ if _typing.TYPE_CHECKING:
         vision as vision,
         xpu as xpu,
     )
+    from nnlite.capturing import capture as capture
 
     bfloat16: _dtypes.DType
 else:
@@ -163,6 +164,7 @@ else:
     )
     #: Modules that `import *` leaves out, some because they would hide Python's own.
     _UNLISTED = (
+        "capturing",
         "core",
         "mps",
         "multiprocessing",
@@ -173,11 +175,13 @@ else:
         "settings",
         "xpu",
     )
-    __all__ = sorted({*_LAZY, *(n for n in dir() if n[0] != "_")} - {*_UNLISTED})
+    __all__ = sorted({*_LAZY, "capture", *(n for n in dir() if n[0] != "_")} - {*_UNLISTED})
     for _namespace in (vars(), vars(linalg), vars(special)):
         _out.accept_out(_namespace)
 
     def __getattr__(name):
+        if name == "capture":
+            return _importlib.import_module("nnlite.capturing").capture
         if name == "bfloat16":
             return _dtypes.named(name)
         if name in _LAZY or name in _UNLISTED:

@@ -127,6 +127,7 @@ def _train(train: argparse.ArgumentParser) -> None:
     _add(updates, "clip_value", "limit each element of the gradient", _POSITIVE)
     _add(updates, "clip_tensor_norm", "limit the norm of each parameter's gradient", _POSITIVE)
     _add(updates, "clip_norm", "limit the norm of the whole gradient", _POSITIVE)
+    _add(updates, "capture", "record the forward and backward passes, and replay them", _SWITCH)
 
     ranks = train.add_argument_group("several processes, started by mpiexec")
     _add(

@@ -89,6 +89,7 @@ def run(args: Namespace) -> None:
             save_every=train.Every(epochs=1, steps=args.save_every),
             hyperparameters=identity["settings"] | {"epochs": args.epochs, "data": args.data},
             user_data=identity,
+            capture=args.capture,
             distributed=team,
         )
         size = sum(param.numel() for param in model.parameters())

@@ -58,6 +58,7 @@ class Generator:
         """The seed and the number of draws so far."""
         return self._seed, self._draws
 
+    @event("seed")
     def set_state(self, state: Sequence[int]) -> Self:
         """Continue from what `get_state` returned."""
         if len(state) == 16:  # As bytes, from `nnlite.random.get_rng_state`.

@@ -20,7 +20,7 @@ from nnlite_kernels.expressions import FLOAT, MASK
 Signature = tuple[Any, ...]
 
 
-class _Symbol(expressions.Symbol):
+class Symbol(expressions.Symbol):
     def __apply__(self, op: Op, /, *inputs: Any, **options: Any) -> Any:
         """An op is its formula, unless kernels know it whole, as they do erf."""
         if op.name in ("erf", "erfc", "sigmoid"):
@@ -50,7 +50,7 @@ def _loop(back_end: ModuleType, formula: Callable[..., Sequence[Any]], signature
     if not {FLOAT, MASK}.issuperset(dtypes):
         return None
     try:
-        traced = expressions.trace(lambda *x: formula(*_filled(signature, x)), dtypes, _Symbol)
+        traced = expressions.trace(lambda *x: formula(*_filled(signature, x)), dtypes, Symbol)
         return back_end.Loop(*traced)
     except Exception:  # Whatever stopped the symbols, arrays may get past it, or will raise it.
         return None

@@ -433,7 +433,7 @@ def repeat_interleave(
         x, repeats = transfer(wrap(np.arange(x.numel())), x.device), x
     x = x.flatten() if dim is None or x.ndim == 0 else x
     dim = axis("repeat_interleave", dim or 0, x.ndim)
-    counts = integers("repeat_interleave", "repeats", repeats).cpu().array
+    counts = integers("repeat_interleave", "repeats", repeats).cpu().numpy()
     if counts.shape not in ((), (1,), (x.shape[dim],)) or (counts < 0).any():
         raise ValueError(
             f"repeat_interleave: got repeats {counts.tolist()}, "

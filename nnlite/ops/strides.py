@@ -159,7 +159,7 @@ def _address(array: Any) -> int:
 def data_ptr(x: Tensor, /) -> int:
     """The address of the first element. Edits in place keep it from now on."""
     x._memory.shared = True
-    return _address(x.array)
+    return _address(x._exported())
 
 
 class Storage:

@@ -101,6 +101,36 @@ def _step_alike(optimizer: Optimizer, kernel: str, params: list[Any], group: Gro
     return others
 
 
+def prepared(
+    optimizer: Optimizer, params: list[Tensor], group: Group
+) -> Callable[[list[Array], Group], bool] | None:
+    """A step that takes gradients, for as long as the parameters and their state keep their arrays.
+
+    It gathers once, and returns False, with nothing done, if the options now need other state.
+    """
+    kernel, initial = _kernels.get(type(optimizer).update), optimizer.initial_state(group)
+    weights = [param.array for param in params]
+    alike = len({(type(x), x.dtype) for x in weights}) == 1 and weights[0].itemsize >= 4
+    if kernel is None or not (alike and settings.enabled):
+        return None
+    counted = params if initial or optimizer._counts_without_state else []
+    counts = [states.count(optimizer, param, initial) for param in counted]
+    pieces = [states.arrays(optimizer, param, param.array, initial) for param in counted]
+    slots = {name: [each[name] for each in pieces] for name in initial}
+
+    def step(grads: list[Array], group: Group) -> bool:
+        if optimizer.initial_state(group) != initial:
+            return False
+        steps = [count.item() + 1 for count in counts] or [1] * len(weights)
+        if not seam.run_update(kernel, weights, grads, slots, steps, group):
+            _update(optimizer, weights, grads, slots, steps, group)
+        for i, count in enumerate(counts):
+            count[()] = steps[i]
+        return True
+
+    return step
+
+
 @np.errstate(all="ignore")
 def _update(
     optimizer: Optimizer,

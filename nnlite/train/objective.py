@@ -104,12 +104,26 @@ class Objective:
         return None if option is None or option.default is option.empty else option.default
 
     def __call__(self, model: Module, batch: Any) -> Outcome:
+        return self.outcome(self.result(model, batch), batch)
+
+    def result(self, model: Module, batch: Any) -> Result:
         result = (self._forward or self._supervised)(model, batch)
         if not isinstance(result, Result):
             result = Result(result)
+        if not isinstance(result.loss, Tensor):
+            got = type(result.loss).__name__
+            raise TypeError(f"Trainer: got {got} as the loss, expected a tensor")
+        return result
+
+    def both_passes(self, model: Module, batch: Any, scale: float) -> tuple[Any, ...]:
+        """A result's fields. If its loss is one number, the backward pass is done too."""
+        result = self.result(model, batch)
+        if (loss := result.loss).ndim == 0:
+            differentiate(loss, scale)
+        return loss, result.output, result.target, result.weight
+
+    def outcome(self, result: Result, batch: Any) -> Outcome:
         loss, output, target, weight = result.loss, result.output, result.target, result.weight
-        if not isinstance(loss, Tensor):
-            raise TypeError(f"Trainer: got {type(loss).__name__} as the loss, expected a tensor")
         if not isinstance(target, Tensor) and is_array(target):
             target = read("Result.target", target)
         counted = shares = each = None
@@ -152,6 +166,10 @@ class Objective:
         if not (self._weighs_classes and isinstance(outcome.target, Tensor)):
             return outcome.weight
         return outcome.target.numel() if outcome.counted is None else total_of(outcome.counted)
+
+
+def differentiate(loss: Tensor, scale: float) -> None:
+    loss.backward(None if scale == 1 else loss.new_full(loss.shape, scale))
 
 
 def _given_weight(weight: Number, loss: Tensor) -> Number:

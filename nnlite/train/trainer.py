@@ -26,7 +26,7 @@ from nnlite.train.clipping import Clipping
 from nnlite.train.feed import Feed, Indexed, check_batches, check_same_length
 from nnlite.train.loop import Loop
 from nnlite.train.monitor import Monitor
-from nnlite.train.objective import Number, Objective, Result, nonzero
+from nnlite.train.objective import Number, Objective, Result, differentiate, nonzero
 from nnlite.train.progress import Every, Limits, Progress, require_every
 from nnlite.train.schedule import Schedule
 from nnlite.train.settings import Settings
@@ -54,6 +54,7 @@ class Trainer:
     verbose: whether to show progress, on standard error.
     hyperparameters: settings to record with the logs.
     user_data: a dict of plain data that is saved in each checkpoint, and refilled on resume.
+    capture: whether to replay the forward and backward passes, with `nnlite.capture`.
     distributed: how to share the work among processes, from `nnlite.distributed`.
     """
 
@@ -81,6 +82,7 @@ class Trainer:
         verbose: bool = True,
         hyperparameters: Mapping[str, Any] | None = None,
         user_data: dict[str, Any] | None = None,
+        capture: bool = False,
         distributed: Team | None = None,
     ) -> None:
         if not isinstance(distributed, Team | None):
@@ -108,6 +110,7 @@ class Trainer:
         self.stop_reason: str | None = None
 
         self._objective = Objective(loss, forward, padding)
+        self._passes = self._captured_passes() if capture else None
         self._clipping = Clipping(clip_value, clip_tensor_norm, clip_norm)
         self._schedule = Schedule(scheduler, schedule_by, optimizer, self.monitor)
         self._folder = RunFolder(require_every("Trainer", "save_every", save_every))
@@ -122,6 +125,17 @@ class Trainer:
         #: The first batch of this `fit` and its loss, by which to tell that a run has diverged.
         self._first: tuple[Any, Number] | None = None
         self._team._join(self)
+
+    def _captured_passes(self) -> Callable[..., tuple[Any, ...]]:
+        from nnlite.capturing import capture
+
+        if self.accumulate > 1 and not self._objective.sums:
+            raise ValueError(
+                f"Trainer: got capture=True with accumulate={self.accumulate}, expected "
+                "accumulate=1 or a loss with reduction='sum'"
+            )
+        # A resumed run records at other steps, so a replay must give a recording's bits.
+        return capture(functools.partial(self._objective.both_passes, self.model), exact=True)
 
     def fit(
         self,
@@ -318,11 +332,17 @@ class Trainer:
         loss, weight, samples = None, None, 0
         for indices, batch in group:
             samples += int(self._count_samples(batch))
-            outcome = self._objective(self.model, beside(self._a_weight, batch))
+            moved, is_done = beside(self._a_weight, batch), False
+            if self._passes is None:
+                result = self._objective.result(self.model, moved)
+            else:
+                result = Result(*self._passes(moved, scale))
+                is_done = result.loss.ndim == 0
+            outcome = self._objective.outcome(result, moved)
             tally.add(outcome, self._objective)
             self._first = self._first or (batch, outcome.total / nonzero(outcome.weight))
-            term = outcome.loss * outcome.weight if weighted else outcome.loss
-            term.backward(None if scale == 1 else term.new_full(term.shape, scale))
+            if not is_done:
+                differentiate(outcome.loss * outcome.weight if weighted else outcome.loss, scale)
             loss = outcome.total if loss is None else loss + outcome.total
             weight = outcome.weight if weight is None else weight + outcome.weight
             self._emit("on_batch", indices, outcome.sample_losses)

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnlite.core import seam
 from nnlite.core.device import move
+from nnlite.core.events import event
 from nnlite.core.grad_mode import no_grad
 from nnlite.core.tensor import Tensor
 from nnlite.ops.creation import zeros
@@ -99,14 +100,20 @@ def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | Non
     op = "clip_grad_value_"
     limit = _limit(op, "clip_value", clip_value)
     for alike in _grouped(_gradients(op, parameters)):
-        arrays = [grad.array for grad in alike]
-        if not seam.run_clip("clip_value", arrays, limit=limit):
-            with np.errstate(over="ignore"):  # The limit may be beyond float16.
-                for array in arrays:
-                    np.clip(array, -limit, limit, out=array)
-        _count_edit(alike)
+        _clamp(alike, limit)
 
 
+@event("edit")
+def _clamp(grads: list[Tensor], limit: float) -> None:
+    arrays = [grad.array for grad in grads]
+    if not seam.run_clip("clip_value", arrays, limit=limit):
+        with np.errstate(over="ignore"):  # The limit may be beyond float16.
+            for array in arrays:
+                np.clip(array, -limit, limit, out=array)
+    _count_edit(grads)
+
+
+@event("edit")
 def _shrink(grads: list[Tensor], norm: Tensor, limit: float, eps: float) -> None:
     """g = g · min(1, limit/(norm + ε)), with one norm for all the gradients or one for each."""
     arrays = [grad.array for grad in grads]

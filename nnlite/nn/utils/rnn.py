@@ -79,7 +79,7 @@ def pack_padded_sequence(
     if x.ndim < 2 or 0 in x.shape[:2]:
         raise ValueError(f"{op}: got shape {x.shape}, expected (T, N, ...) with T and N above 0")
     x = x.transpose(0, 1) if batch_first else x
-    counts = checked_lengths(op, lengths, len(x), x.shape[1], least=1).cpu().array
+    counts = checked_lengths(op, lengths, len(x), x.shape[1], least=1).cpu().numpy()
     if enforce_sorted and (np.diff(counts) > 0).any():
         raise ValueError(
             f"{op}: got lengths {counts.tolist()}, expected the longest first. "
@@ -142,7 +142,7 @@ def unpack(op: str, packed: PackedSequence, steps: int, fill: float = 0) -> tupl
         raise ValueError(f"{op}: got packed data of shape {data.shape}, expected {real.sum()} rows")
     lengths = move(real.sum(0), data.device)
     if packed.unsorted_indices is not None:
-        lengths = lengths[packed.unsorted_indices.array]
+        lengths = lengths[packed.unsorted_indices._exported()]
     padded = data.new_full((steps, len(lengths), *data.shape[1:]), fill)
     padded[_places(packed)] = data
     return padded, wrap(lengths)
@@ -163,4 +163,6 @@ def _real(packed: PackedSequence) -> Array:
 def _places(packed: PackedSequence) -> tuple[Array, Array]:
     """The step and the sequence that each row of the data belongs to."""
     steps, ranks = (move(index, packed.data.device) for index in _real(packed).nonzero())
-    return steps, ranks if packed.sorted_indices is None else packed.sorted_indices.array[ranks]
+    return steps, ranks if packed.sorted_indices is None else packed.sorted_indices._exported()[
+        ranks
+    ]

@@ -45,6 +45,12 @@ class Loop:
         arrays = [result, *inputs]
         self._run(result.size, plan_for(arrays, 1), arrays)
 
+    def planned(self, results: list[Array], inputs: list[Array]) -> tuple[Any, ...]:
+        """The launch that would fill `results`: a built-in function, and its arguments."""
+        arrays, n_tasks = [*results, *inputs], count_tasks(results[0].size, self._grain)
+        steps = plan_for(arrays, len(results))
+        return walk.linked(), n_tasks, steps, arrays, compiled(self.expression), self._numbers
+
     def _run(self, size: int, steps: Array, arrays: list[Array]) -> None:
         address = self._address = self._address or compiled(self.expression)
         walk.launch(count_tasks(size, self._grain), steps, arrays, address, self._numbers)

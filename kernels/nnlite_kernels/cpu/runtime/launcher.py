@@ -45,12 +45,16 @@ class Kernel:
         self.function = function
         self.launch = self._first_launch
 
-    def _first_launch(self, *arguments: object) -> None:
+    def linked(self) -> Callable[..., None]:
+        """`launch` as the built-in function that it becomes."""
         with _lock, interrupts.postponed():
             if self.launch == self._first_launch:
                 _link_runtime()
                 self.launch = _builtin(_link(self.function, from_python=True))
-        self.launch(*arguments)
+        return self.launch
+
+    def _first_launch(self, *arguments: object) -> None:
+        self.linked()(*arguments)
 
 
 def kernel(function: Callable[..., None]) -> Kernel:
