@@ -40,6 +40,7 @@ from nnlite_kernels.cpu.runtime import (
 ROWS = 6
 VECTORS = REGISTERS // 8  # three quarters of the registers hold the tile
 WIDTH = VECTORS * LANES
+SHORT = 8 // VECTORS  # the fewest rows whose tile keeps the processor busy
 DEPTH = 512
 PANEL = DEPTH * WIDTH
 #: `add_outer` or `add_paired_outer`.
@@ -93,28 +94,22 @@ def multiply_panel(
     before = Matrix(start, c.rows, c.cols, start_stride, 1)
     if c.cols <= LANES:
         _tiles(add, new_tile(ROWS, 1), ROWS, LANES, a, panel, c, before, upcoming)
-    elif c.cols <= 2 * LANES or VECTORS == 2:
+    elif VECTORS > 2 and c.cols <= 2 * LANES:
         _tiles(add, new_tile(ROWS, 2), ROWS, 2 * LANES, a, panel, c, before, upcoming)
-    elif c.cols <= 3 * LANES:
+    elif VECTORS > 2 and c.cols <= 3 * LANES:
         _tiles(add, new_tile(ROWS, 3), ROWS, 3 * LANES, a, panel, c, before, upcoming)
     else:
-        # Up to four last rows are cheaper in pairs than as one more whole tile.
-        most = c.rows - c.rows % ROWS % 5
-        _tiles(
-            add,
-            new_tile(ROWS, 4),
-            ROWS,
-            WIDTH,
-            a,
-            panel,
-            block(c, 0, most, 0, WIDTH),
-            before,
-            upcoming,
-        )
-        if start:
-            before = block(before, most, ROWS, 0, WIDTH)
-        a, c = block(a, most, ROWS, 0, a.cols), block(c, most, ROWS, 0, WIDTH)
-        _tiles(add, new_tile(2, 4), 2, WIDTH, a, panel, c, before, block(upcoming, 0, 0, 0, 0))
+        # Up to four last rows are cheaper in short tiles than as one more whole one.
+        rest = c.rows % ROWS % 5
+        most = c.rows - rest - (ROWS if 0 < 2 * rest <= SHORT and c.rows > ROWS else 0)
+        top, tall = block(c, 0, most, 0, WIDTH), new_tile(ROWS, VECTORS)
+        _tiles(add, tall, ROWS, WIDTH, a, panel, top, before, upcoming)
+        if rest:
+            if start:
+                before = block(before, most, c.rows, 0, WIDTH)
+            a, c = block(a, most, c.rows, 0, a.cols), block(c, most, c.rows, 0, WIDTH)
+            short, nothing = new_tile(SHORT, VECTORS), block(upcoming, 0, 0, 0, 0)
+            _tiles(add, short, SHORT, WIDTH, a, panel, c, before, nothing)
 
 
 @routine
