@@ -23,8 +23,8 @@ def _by_device(both: str, cpu: str, cuda: str) -> dict[str, set[str]]:
 
 #: Products, which gain the most from short numbers.
 _NARROW = _by_device(
-    """addbmm addmm attention baddbmm conv2d conv_transpose2d conv_transpose3d linear lstm matmul
-    prelu rnn vecdot""",
+    """addbmm addmm attention baddbmm conv2d conv_transpose2d conv_transpose3d einsum linear lstm
+    matmul prelu rnn vecdot""",
     cpu="",
     cuda="addmv addr gru mv",
 )

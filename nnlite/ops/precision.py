@@ -20,7 +20,7 @@ def widened(function: Function) -> Function:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if mode.interceptor is not None and autocast.current():
-            return _as_one_op(function.__name__, call, args, kwargs)
+            return _as_one_op(function.__name__.lstrip("_"), call, args, kwargs)
         first: Any = args[0] if args else next(iter(kwargs.values()), None)
         if not _is_half(first):
             return function(*args, **kwargs)
