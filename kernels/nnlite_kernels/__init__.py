@@ -16,6 +16,7 @@ place of tensors. It returns `(result, backward)`, or None to leave this call to
 - A kernel may change rounding and nothing else. Each sum of products, forward or backward and of
   any length, is within 1e-4 of the sum of its own terms' magnitudes. So terms that are all 0 give
   0, terms that are not negative give no negative, and a huge value disturbs only its own sums.
+- While `settings.factors` names a 16-bit dtype, a kernel may multiply in it. Sums stay in float32.
 - A NaN or an infinity goes only where the definition takes it.
 - Under a filter that is one-dimensional or masked with zeros, and under attention's masks, an
   output's bits do not depend on the inputs that it cannot see.

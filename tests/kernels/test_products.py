@@ -88,12 +88,12 @@ def test_each_technique_over_several_blocks(shape, zeros, technique, tasks):
 
 
 @examples(25)
-@given(st.data(), sizes, st.integers(1, 700), sizes)
+@given(st.data(), sizes, st.integers(1, 1200), sizes)
 def test_a_large_product_in_several_slabs(data, rows, inputs, outputs):
     shapes = (rows + 8, inputs), (outputs + 1, inputs), (outputs + 1,)
     case = data.draw(real_cases(st.tuples(st.just(F.linear), *map(arrays, shapes))))
     with (
-        mock.patch.multiple(large, SLAB=1 << 16, SLAB_WIDTH=192, suits=lambda a, b: True),
+        mock.patch.multiple(large, SLAB=1 << 16, SLAB_WIDTH=128, suits=lambda a, b: True),
         mock.patch.object(sparse, "try_product", return_value=False),
     ):
         assert "large_product" in case()

@@ -2,7 +2,7 @@
 
 All threads first pack a slab of the right operand into panels, which they share in the last-level
 cache. Each task then copies a strip of the left operand, which stays in the second level while the
-panels go by, and each panel stays in the first while it meets all of the strip's tiles.
+panels go by, and each panel stays close by while it meets all of the strip's tiles.
 """
 
 import functools
@@ -26,12 +26,12 @@ from nnlite_kernels.cpu.runtime import (
     span,
 )
 
-DEPTH, HEIGHT = 256, 144
+DEPTH, HEIGHT = 512, 96
 #: Rows a power of two apart would all fall in the same few sets of a cache.
 STRIDE = DEPTH + CACHE_LINE
 STRIP = HEIGHT * STRIDE
 #: The most numbers, and the most columns, in a slab.
-SLAB, SLAB_WIDTH = 1 << 20, 2048
+SLAB, SLAB_WIDTH = 1 << 20, 1024
 
 
 class _Cuts(NamedTuple):
