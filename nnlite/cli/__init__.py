@@ -4,11 +4,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from nnlite.cli import arguments, info, messages, predict, run, train
+from nnlite.cli import arguments, export, info, messages, predict, run, train
 
 __all__ = ["main"]
 
-_COMMANDS = {"train": train.run, "predict": predict.run, "info": info.run}
+_COMMANDS = {"train": train.run, "predict": predict.run, "export": export.run, "info": info.run}
 _BAD_INPUT = (ValueError, OSError, RuntimeError, FloatingPointError, ImportError, MemoryError)
 
 

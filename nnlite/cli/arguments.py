@@ -76,6 +76,7 @@ def parser() -> argparse.ArgumentParser:
     _predict(
         command("predict", "Write a trained model's predictions as CSV.", "DIR DATA [options]")
     )
+    _export(command("export", "Write a trained model as an ONNX file.", "DIR [options]"))
     run = command(
         "run",
         "Run a PyTorch program, with torch and torchvision resolving to nnlite.",
@@ -158,6 +159,12 @@ def _predict(predict: argparse.ArgumentParser) -> None:
     _add(predict, "overwrite", "replace that file", _SWITCH)
     _device(predict)
     _reading(predict)
+
+
+def _export(export: argparse.ArgumentParser) -> None:
+    export.add_argument("folder", metavar="DIR", type=Path, help="a finished run's folder")
+    _add(export, "out", "by default DIR/model.onnx", metavar="FILE", type=Path)
+    _add(export, "overwrite", "replace that file", _SWITCH)
 
 
 def _device(command: argparse.ArgumentParser) -> None:

@@ -27,7 +27,7 @@ from nnlite.train.callbacks.run_folder import LAST
 def run(args: Namespace) -> None:
     if args.out is not None and args.out.is_file() and not args.overwrite:
         raise ValueError(f"{args.out} exists. Pass --overwrite or another --out")
-    preparation, model = _load(runs.finished(args.folder))
+    preparation, model = load_run(runs.finished(args.folder))
     model.to(choose_device(args.device))
     dtype = np.dtype(preparation.table_dtype)
     stored = read_inputs(args.data, preparation.columns, preparation.classes, args, dtype)
@@ -47,7 +47,7 @@ def run(args: Namespace) -> None:
         say(f"Wrote {len(inputs):,} predictions to {args.out}")
 
 
-def _load(folder: Path) -> tuple[Preparation, nn.Module]:
+def load_run(folder: Path) -> tuple[Preparation, nn.Module]:
     if not (folder / runs.MODEL).exists():
         advice = ". Finish its run with nnlite train --resume" * (folder / LAST).exists()
         raise ValueError(f"{folder} has no {runs.MODEL}, expected a finished run's folder{advice}")

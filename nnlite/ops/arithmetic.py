@@ -130,8 +130,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     a, b = (pair if is_tensor(input) else tensor_pair)("pow", input, exponent)
     if a.array.dtype.kind in "fV":
         return apply(POW, a, b)
-    if (read("pow", b) < 0).any():
-        raise ValueError("pow: got an integer to a negative power, expected floats. Use .float()")
+    _refuse_negative(read("pow", b))
     return apply(POW, a, b).to(a.dtype)  # NumPy's powers of booleans are int8.
 
 
@@ -293,6 +292,12 @@ def divisible(op: str, x: Operand, other: Operand) -> tuple[Any, Any]:
     if (a if is_tensor(a) else b).array.dtype.kind not in "fV":
         _refuse_zero(op, read(op, b))
     return a, b
+
+
+@event("check")
+def _refuse_negative(exponent: Tensor) -> None:
+    if (exponent.array < 0).any():
+        raise ValueError("pow: got an integer to a negative power, expected floats. Use .float()")
 
 
 @event("check")
