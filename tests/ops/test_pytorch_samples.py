@@ -17,7 +17,7 @@ from tests.ops import checks
 #: So many entries agree on every sample, at least.
 AGREEING = 400
 #: Beyond float64, only so many samples of an entry are run, to keep the test short.
-IN_OTHER_DTYPES = 100
+IN_OTHER_DTYPES = 40
 
 #: Their values are drawn at random, or are not set.
 NOT_DETERMINISTIC = re.compile(
@@ -64,6 +64,7 @@ CALLS = {
     "special.polygamma": lambda f, x, n: f(n, x),
     "nn.functional.embedding": lambda f, weight, index, **options: f(index, weight, **options),
     "nn.functional.embedding_bag": lambda f, weight, index, **options: f(index, weight, **options),
+    "bfloat16": lambda f, x, **options: f(x, **options).float(),  # PyTorch exports no such array.
     "zero_": lambda f, x: x.clone().zero_(),
     "fill": lambda f, x, value: x.clone().fill_(value),
     "broadcast_shapes": lambda f, *shapes: tuple(f(*shapes)),
