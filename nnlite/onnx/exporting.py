@@ -39,6 +39,13 @@ def to_model(
         raise ValueError(
             "onnx.export: got a lazy layer that has no weights yet. Call it once first"
         )
+    for x in leaves(arguments):  # Its tensors would be built in, and the graph would ignore them.
+        fields = [getattr(x, name, None) for name in getattr(x, "__slots__", ())]
+        if not isinstance(x, Tensor) and leaves([getattr(x, "__dict__", {}), fields], Tensor):
+            raise ValueError(
+                f"onnx.export: got tensors in a {type(x).__name__}, "
+                "expected them in tuples, lists or dicts"
+            )
     tensors = leaves(arguments, Tensor)
     inputs = names_for("input", input_names, len(tensors))
     axes = [_axes(dynamic_axes, name, x.ndim) for name, x in zip(inputs, tensors, strict=True)]

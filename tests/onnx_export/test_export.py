@@ -4,6 +4,7 @@ import io
 import random
 import subprocess
 import sys
+import types
 
 import numpy as np
 import onnx
@@ -205,6 +206,11 @@ def test_names_keywords_and_streams():
 def test_bad_arguments(options, message):
     with pytest.raises(ValueError, match=message):
         export(nn.ReLU(), randn(2, 3), **options)
+
+
+def test_tensors_in_an_object_are_not_built_in():
+    with pytest.raises(ValueError, match="tensors in a SimpleNamespace"):
+        export(lambda batch: batch.x * 2, types.SimpleNamespace(x=randn(2)))
 
 
 def test_it_is_torch_onnx_and_loads_only_when_used(tmp_path):
