@@ -156,3 +156,7 @@ def test_edits_of_what_a_kernel_has_laid_out(monkeypatch):
         return y
 
     check(model, lambda n: randn(n, 16, 16, 16), [2], [5])
+
+
+def test_an_lstm_with_a_projection_is_unrolled():
+    check(nn.LSTM(4, 5, proj_size=2), lambda n: randn(3, n, 4), [1], [9])

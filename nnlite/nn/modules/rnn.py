@@ -95,7 +95,7 @@ class _Recurrent(Module):
         widths = (self.proj_size or self.hidden_size, self.hidden_size)[: 1 + paired]
         shapes = [(*leading, width) for width in widths]
         if hx is None:
-            zeros = {shape: x.new_zeros(shape) for shape in set(shapes)}
+            zeros = {shape: x.new_zeros(shape) for shape in dict.fromkeys(shapes)}
             return [zeros[shape] for shape in shapes]
         parts = hx if isinstance(hx, tuple | list) else [hx]
         if len(parts) != 1 + paired or any(part is None for part in parts):
