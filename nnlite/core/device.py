@@ -65,7 +65,8 @@ def array_module(device: DeviceLike | None) -> ModuleType:
     """NumPy or CuPy. A GPU that cannot be used is an error: the CPU never steps in for it."""
     if device is None or device is CPU:
         return np
-    if device is not GPU and (device := Device(device)).type == "cpu":
+    device = device if isinstance(device, Device) else Device(device)
+    if device.type == "cpu":
         return np
     if device.type in _ELSEWHERE:
         raise RuntimeError(f"device '{device}' cannot be used: nnlite has only 'cpu' and 'cuda'")

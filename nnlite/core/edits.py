@@ -14,7 +14,7 @@ def check(node: Node, saved: dict[Any, Any]) -> None:
     """Raise if a saved tensor has changed. If another operand has, drop the node's shortcut."""
     for x in saved.values():
         if isinstance(x, TensorBase):
-            time, editor = max(x._memory.last_edit, x._last_swap)
+            time, editor = max(x._memory.last_edit_of(x.array), x._last_swap)
             if time > node.born:
                 raise RuntimeError(
                     f"backward: {node.op.name} needs a tensor of shape {x.array.shape} that was "

@@ -37,6 +37,8 @@ class Memory:
     is_rearranged = False
     #: Reshaped copies that stand for views, each with its source. Edits keep them equal.
     _mirrors: tuple[tuple[weakref.ref[Array], Array], ...] = ()
+    #: The last few edits of a part through `.data`, by time: the part, and the edit before.
+    _parts: dict[int, tuple[Array, tuple[int, str]]] | None = None
 
     @property
     def edits(self) -> list[tuple[int, str]]:
@@ -52,6 +54,23 @@ class Memory:
         self.last_edit = time, op
         if self._mirrors:
             self._update_mirrors(written)
+
+    def note_part(self, written: Array) -> None:
+        """Remember where the last edit was, so that it spoils only what it overlaps."""
+        if isinstance(written, np.ndarray) and not self._mirrors:
+            before = self._earlier[-1] if self._earlier else (0, "")
+            self._parts = dict(list((self._parts or {}).items())[-63:])
+            self._parts[self.last_edit[0]] = written, before
+
+    def last_edit_of(self, array: Array) -> tuple[int, str]:
+        """The last edit that may have reached these elements."""
+        edit = self.last_edit
+        while self._parts and edit[0] in self._parts:
+            written, before = self._parts[edit[0]]
+            if np.may_share_memory(written, array, max_work=10_000):  # type: ignore[arg-type]
+                break
+            edit = before
+        return edit
 
     def mirror(self, copy: Array, source: Array) -> None:
         """Keep `copy` equal to `source` for as long as it, or a view of it, is alive."""

@@ -73,6 +73,8 @@ class Tensor(TensorBase, Methods):
     def is_cuda(self) -> builtins.bool:
         return not isinstance(self.array, np.ndarray)
 
+    #: Whether `.data` made this tensor. An edit of a part of it spoils only that part.
+    _is_data = False
     #: Places where no tensor of nnlite's can be.
     is_meta = is_mps = is_xpu = False
     is_nested = is_quantized = False
@@ -196,7 +198,9 @@ class Tensor(TensorBase, Methods):
     @property
     def data(self) -> Tensor:
         """Reading it is `detach()`. Assigning to it swaps the memory, and keeps the tensor."""
-        return self.detach()
+        alias = self.detach()
+        alias._is_data = True
+        return alias
 
     @data.setter
     def data(self, value: TensorLike) -> None:

@@ -79,6 +79,8 @@ def store(
         index = at(dims, [i.array for i in indices]) if dims else ...
         x.array[index] = source[()] if is_number else move(source, x.device)
         x._memory.note_edit(op, x.array)
+        if x._view is not None and views.base_of(x)._is_data:
+            x._memory.note_part(x.array)
     if any(edges):
         _record(x, value, edges, indices, dims, whole=spare)
 

@@ -89,6 +89,21 @@ def test_a_function_saves_a_sparse_tensor():
     assert autograd.grad(Propagate.apply(x).sum(), x)[0].tolist() == [[0], [2]]
 
 
+@pytest.mark.parametrize("earlier", ["nothing", "elsewhere", "inside", "not through data"])
+def test_an_edit_through_data_spoils_only_what_it_overlaps(earlier):
+    stages, w = nnlite.ones(2, 4), nnlite.ones(2, requires_grad=True)
+    loss = (stages[:, :2] * w).sum()
+    if earlier != "nothing":
+        target = stages if earlier == "not through data" else stages.data
+        target[:, 1 if earlier == "inside" else 2] = 5
+    stages.data[:, 3] = 7
+    if earlier in ("nothing", "elsewhere"):
+        assert autograd.grad(loss, w)[0].tolist() == [2, 2]
+    else:
+        with pytest.raises(RuntimeError, match="changed in place"):
+            loss.backward()
+
+
 def test_a_variable_is_a_leaf_over_the_same_memory():
     x = nnlite.ones(2, requires_grad=True) * 2
     v = autograd.Variable(x, requires_grad=True)
