@@ -65,6 +65,10 @@ class _Call:
         arrays = [id(x.array) for x in self.tensors]
         self.key += map(arrays.index, arrays)
 
+    def contents(self) -> list[Any]:
+        """What the function must leave as it is. It may give an argument a gradient."""
+        return [x for x in self.key if type(x) is tuple] + [id(x.array) for x in self.tensors]
+
     def _add(self, items: Any) -> None:
         key = self.key
         for x in items:
@@ -106,7 +110,6 @@ class _Case:
         held = {id(x.array) for x in watch.tensors}
         #: An argument that the function can also reach by itself must stay that one.
         self._pinned = [(i, x.array) for i, x in enumerate(call.tensors) if id(x.array) in held]
-        self._count = len(call.tensors)
         self._marked = [i for i, x in enumerate(call.tensors) if x._requires_grad]
         self._grads = [(x, i) for x, (kind, i) in recording.sources.items() if kind == "grad"]
         self._changing = {
@@ -120,14 +123,11 @@ class _Case:
         for i, array in self._pinned:
             if call.tensors[i].array is not array:
                 return False
+        count = len(call.tensors)
         for value, i in self._grads:
-            grad: Any = call.tensors[i] if i < self._count else self.watch.tensors[i - self._count]
-            array = grad._grad.array
-            if (array.shape, array.strides, array.dtype) != (
-                value.shape,
-                value.strides,
-                value.dtype,
-            ):
+            grad: Any = (call.tensors[i] if i < count else self.watch.tensors[i - count])._grad
+            layout = grad.array.shape, grad.array.strides, grad.array.dtype
+            if grad._requires_grad or layout != (value.shape, value.strides, value.dtype):
                 return False
         return True
 
@@ -232,16 +232,13 @@ class Captured(Generic[Parameters, Result]):
         except CaptureError as error:
             self._waste(str(error), at_once=True)
             return self._eagerly(args, kwargs)
-        arrays = [x.array for x in call.tensors]
+        contents = call.contents()
         self.recordings += 1
         with Recording(watch.tensors, call.tensors, self._exact, self._strict) as recording:
             result = self.function(*args, **kwargs)
-        after = _Call(args, kwargs)
         if mode.recording != call.key[0]:
             recording.refuse("leaves gradients switched on or off", "")
-        if len(after.key) != len(call.key) or [id(x.array) for x in after.tensors] != [
-            *map(id, arrays)
-        ]:
+        if _Call(args, kwargs).contents() != contents:
             recording.refuse("changes an argument", "")
         result = recording.finish(result)
         if (change := watch.change()) is not None:

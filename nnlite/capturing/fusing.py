@@ -15,17 +15,37 @@ from nnlite_kernels.cpu.strided import MOST_ARRAYS
 
 #: A longer loop would run out of registers, and be slow to compile.
 _MOST_STEPS = 32
+#: An array of this many bytes has left the cache by the time that a later loop reads it.
+_BEYOND_CACHE = 1 << 18
+
+Group = list[Step]
 
 
 def fused(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
+    items = _grouped(steps, outputs)
+    makers = {step.writes[0]: (item, step) for item in items if type(item) is list for step in item}
+    live, done = set(outputs), []
+    for item in reversed(items):
+        if isinstance(item, Step):
+            done.append(item)
+        elif results := [step.writes[0] for step in item if step.writes[0] in live]:
+            group = _with_recomputed(item, len(results), makers)
+            done.append(_loop(group, _inputs(group), results))
+        else:
+            continue
+        live.update(done[-1].reads)
+    return done[::-1]
+
+
+def _grouped(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step | Group]:
     uses = Counter([*outputs, *[x for step in steps for x in step.reads]])
-    waiting: dict[Any, list[Step]] = {}
-    group_of: dict[Value, list[Step]] = {}
-    done: list[Step] = []
+    waiting: dict[Any, Group] = {}
+    group_of: dict[Value, Group] = {}
+    done: list[Step | Group] = []
 
     def let_out(shape: Any) -> None:
         group = waiting.pop(shape)
-        done.append(_loop(group, *_edges(group, uses)))
+        done.append(group)
         for step in group:
             del group_of[step.writes[0]]
 
@@ -38,7 +58,7 @@ def fused(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
             done.append(step)
             continue
         longer = [*waiting.get(shape, ()), step]
-        if len(longer) > _MOST_STEPS or sum(map(len, _edges(longer, uses))) > MOST_ARRAYS:
+        if len(longer) > _MOST_STEPS or _arrays(longer, uses) > MOST_ARRAYS:
             let_out(shape)
         group_of[step.writes[0]] = waiting.setdefault(shape, [])
         waiting[shape].append(step)
@@ -62,13 +82,43 @@ def _has_loop(step: Step) -> bool:
     return loop is not None and loop.dtypes == (step.writes[0].dtype,)
 
 
-def _edges(group: Sequence[Step], uses: Counter[Value]) -> tuple[list[Value], list[Value]]:
+def _inputs(group: Group) -> list[Value]:
+    made = {step.writes[0] for step in group}
+    return list(dict.fromkeys(x for step in group for x in step.reads if x not in made))
+
+
+def _arrays(group: Group, uses: Counter[Value]) -> int:
     """What a group reads from outside, and what it makes that is used outside."""
-    reads, made = Counter(x for step in group for x in step.reads), [s.writes[0] for s in group]
-    return [x for x in reads if x not in made], [y for y in made if uses[y] > reads[y]]
+    reads = Counter(x for step in group for x in step.reads)
+    return len(_inputs(group)) + sum(uses[s.writes[0]] > reads[s.writes[0]] for s in group)
 
 
-def _loop(group: Sequence[Step], inputs: list[Value], results: list[Value]) -> Step:
+def _with_recomputed(group: Group, results: int, makers: dict[Value, tuple[Group, Step]]) -> Group:
+    """The group, after the steps of earlier loops that it is quicker to repeat than to read.
+
+    A GELU by its formula saves four arrays for its gradient, and all follow from one.
+    """
+    for earlier in {id(makers[x][0]): makers[x][0] for x in _inputs(group) if x in makers}.values():
+        wanted, repeated = {x for x in _inputs(group) if x.nbytes >= _BEYOND_CACHE}, []
+        for step in reversed(earlier):
+            if step.writes[0] in wanted:
+                repeated.append(step)
+                wanted.update(step.reads)
+        longer = [*reversed(repeated), *group]
+        before, after = _inputs(group), _inputs(longer)
+        values = [x for step in repeated for x in step.reads + step.writes]
+        if (
+            sum(x.nbytes for x in after) < sum(x.nbytes for x in before)
+            and len(longer) <= 2 * _MOST_STEPS
+            and len(after) + results <= MOST_ARRAYS
+            and not any(x.root.is_edited for x in values)
+            and not any(step in group for step in repeated)
+        ):
+            group = sorted(longer, key=lambda step: step.writes[0].number)
+    return group
+
+
+def _loop(group: Group, inputs: list[Value], results: list[Value]) -> Step:
     def formula(*symbols: Any) -> list[Any]:
         known = dict(zip(inputs, symbols, strict=True))
         for step in group:

@@ -24,7 +24,7 @@ from nnlite.core.numerics import without_warnings
 from nnlite_kernels import settings
 from nnlite_kernels.cpu import plans
 
-#: The most bytes that are worth copying into a home: for a step's result, and for an argument.
+#: The most bytes that are worth copying into a home: for a launch, and for an argument's views.
 _SMALL, _SMALL_ARGUMENT = 1 << 16, 1 << 18
 #: Beside a pass over more bytes than this, Python's time is nothing.
 _LARGEST_HOME = 1 << 21
@@ -48,14 +48,13 @@ class Program:
         steps = without_dead(steps, self._outputs)
         self._lowers = settings.enabled and not recording.exact
         if self._lowers:
-            steps = fusing.fused(steps, self._outputs)
+            steps = fusing.fused([s for s in steps if not self._fold(s)], self._outputs)
 
         #: Each step with its launches, or with None if Python runs it.
         self._listing: list[tuple[Step, list[plans.Launch] | None]] = []
         self._free: defaultdict[int, list[Any]] = defaultdict(list)
         self._buffers: dict[Value, Any] = {}
         self._copies: dict[Value, Value] = {}
-        self.planned_bytes = 0
         self._plan(steps, [x for x in self.inputs if recording.sources[x][0] == "argument"])
 
         every = [*self._given, *(y for step, _ in self._listing for y in step.writes)]
@@ -82,6 +81,19 @@ class Program:
 
     # Homes and launches.
 
+    def _fold(self, step: Step) -> bool:
+        """Compute a step now, if it follows from constants alone."""
+        known = all(x.is_constant and x in self._homes for x in step.reads)
+        fits = all(y.shape is not None and y.nbytes <= _SMALL for y in step.writes)
+        if not (step.op and known and fits) or any(y.root.keeps_layout for y in step.writes):
+            return False
+        given = [self._homes[x] if type(x) is Value else x for x in step.inputs]
+        found = without_warnings().run(step.function, *given, **step.options)
+        for value, y in zip(step.writes, found, strict=False):
+            self._homes[value] = np.asarray(y) if isinstance(y, np.generic) else y
+        self._given += step.writes
+        return True
+
     def _plan(self, steps: Sequence[Step], arguments: Sequence[Value]) -> None:
         ends = defaultdict(list)
         for value, end in _last_needed(steps, self._outputs).items():
@@ -102,14 +114,20 @@ class Program:
             return None
         away = [x for x in step.reads if x not in self._homes]
         for x in away:
-            most = _SMALL_ARGUMENT if x in arguments else _SMALL
+            most = _SMALL_ARGUMENT if is_view else _SMALL
             if is_view and x not in arguments and x not in self._copies:
                 return None
-            if x.nbytes > most or x.root.keeps_layout or not x.in_c_order:
+            if (
+                (x.nbytes > most and x not in self._copies)
+                or x.root.keeps_layout
+                or not x.in_c_order
+            ):
                 return None
         if is_view:
             return self._view(step, away)
         for y in step.writes:
+            if y in self._outputs and y.nbytes > _SMALL:  # The caller would need a copy.
+                return None
             if y.nbytes > _LARGEST_HOME or not (
                 y.in_c_order or (y.nbytes <= _SMALL and not y.keeps_layout)
             ):
@@ -140,14 +158,15 @@ class Program:
         """A small array from Python is copied into a home, when a launch first needs it."""
         if x not in self._homes and x not in self._copies:
             self._copies[x] = copy = Value(x.number, np.empty(x.shape, x.dtype))
-            self._listing.append((Step("copy_in", _copy_in, [self._new_home(copy), x], {}), None))
+            step = Step("copy_in", _copy_in, [self._new_home(copy, x in self.inputs), x], {})
+            # An input is copied at the start, where that breaks no run of launches.
+            self._listing.insert(0 if x in self.inputs else len(self._listing), (step, None))
         return self._homes[self._copies.get(x, x)]
 
-    def _new_home(self, value: Value) -> Any:
+    def _new_home(self, value: Value, unused: bool = False) -> Any:
         """The buffer that was freed last is the likeliest to be in the cache."""
-        if not (free := self._free[value.nbytes]):
+        if not (free := self._free[value.nbytes]) or unused:
             free.append(plans.buffer(value.nbytes))
-            self.planned_bytes += value.nbytes
         self._buffers[value] = buffer = free.pop()
         self._homes[value] = home = buffer.view(value.dtype).reshape(value.shape)
         return home
@@ -215,6 +234,9 @@ def _instruction(step: Step, places: dict[Value, int], freed: Sequence[int]) -> 
     inputs = [(i, places[x]) for i, x in enumerate(fixed) if type(x) is Value]
     keys = [(name, places[x]) for name, x in options.items() if type(x) is Value]
     results = [(i, places[y], y) for i, y in enumerate(step.results) if y is not None]
+    if function is _copy_in:
+        fill, source = fixed[0].__setitem__, inputs[0][1]
+        return lambda values: fill(..., values[source])
 
     def run(values: list[Any]) -> None:
         given = fixed.copy()

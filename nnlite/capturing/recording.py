@@ -71,6 +71,8 @@ class Recording(Interceptor):
         self._outside = {
             id(g.array): ("grad", i) for i, g in enumerate(self._grads) if g is not None
         }
+        #: A `.grad` that can be reached in two ways may be two tensors at the next call.
+        self._ambiguous = self._outside.keys() & {id(x.array) for x in tensors}
         for i, x in enumerate(tensors):
             self._outside[id(x.array)] = ("argument" if i < self._count else "held", i)
         for each in (*tensors, *self._grads):
@@ -95,6 +97,8 @@ class Recording(Interceptor):
             return x
         value = self._bind(array)
         if source := self._outside.get(id(array)):
+            if id(array) in self._ambiguous:
+                self.refuse("reaches a .grad by another name too")
             self.sources[value] = source
             value.array = array if source[0] == "held" else None
         else:

@@ -14,13 +14,17 @@ from nnlite.core.device import Array
 from nnlite.core.grad_mode import set_grad_enabled
 from nnlite.core.nested import map_nested
 from nnlite.core.op import Op
+from nnlite.core.primitives import RESHAPE
 from nnlite.core.tensor_base import wrap
 from nnlite.optim import gathering, groups
 from nnlite.optim.optimizer import Optimizer
+from nnlite_kernels import cpu, settings
 
 
 def forward(op: Op, needs: tuple[bool, ...], /, *arrays: Any, **options: Any) -> Sequence[Any]:
     """An op's results, and then its shortcut."""
+    if op is RESHAPE and settings.enabled and type(arrays[0]) is np.ndarray:
+        return cpu.reshaped(arrays[0], options["shape"]), None  # It may have to copy.
     found = seam.stand_in(op, arrays, needs, options)
     if not found and op.kind == "fused":  # Its definition runs on a small tape of its own.
         with set_grad_enabled(any(needs)):

@@ -228,6 +228,20 @@ def test_an_argument_that_the_function_also_reaches():
     follows_eager(program)
 
 
+def test_a_gradients_loop_recomputes_what_it_would_have_to_read():
+    def program(wrap):
+        w = nnlite.randn(300, 300, requires_grad=True)
+
+        @wrap
+        def step(x):
+            h = (w * x).T.contiguous()
+            return nnlite.autograd.grad((0.5 * h * (1 + h.tanh())).softmax(1)[0, 0], w)
+
+        return [step(nnlite.randn(300)) for _ in range(4)]
+
+    assert str(follows_eager(program, strict=True)).count("= tanh(") == 2
+
+
 def test_a_kernel_still_chooses_its_technique_from_the_values():
     def program(wrap):
         w = nnlite.randn(256, 256) / 16
@@ -309,6 +323,12 @@ def iterating():
     return lambda x: x * (next(numbers) // 5)
 
 
+def aliasing():
+    w = nnlite.ones(4, requires_grad=True)
+    w.grad = total = nnlite.zeros(4)
+    return lambda x: (x * w).sum().backward() or total.clone()
+
+
 def on_the_tape():
     w = nnlite.ones(4, requires_grad=True)
     return lambda x: nnlite.autograd.grad((x * w).sum(), w, create_graph=True)[0] + w
@@ -320,6 +340,7 @@ def on_the_tape():
         (counting, "changes seen.calls"),
         (listing, "changes seen"),
         (iterating, "numbers, an iterator"),
+        (aliasing, "a .grad by another name"),
         (on_the_tape, "on the tape"),
         (lambda: lambda x: x * (random.random() < 0.9), "random generator"),
     ],
