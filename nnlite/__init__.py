@@ -130,6 +130,7 @@ if _typing.TYPE_CHECKING:
         distributed as distributed,
         distributions as distributions,
         explain as explain,
+        func as func,
         hub as hub,
         jit as jit,
         mps as mps,
@@ -143,6 +144,7 @@ if _typing.TYPE_CHECKING:
         xpu as xpu,
     )
     from nnlite.capturing import capture as capture
+    from nnlite.func import vmap as vmap
 
     bfloat16: _dtypes.DType
 else:
@@ -154,6 +156,7 @@ else:
         "distributed",
         "distributions",
         "explain",
+        "func",
         "hub",
         "jit",
         "onnx",
@@ -175,7 +178,7 @@ else:
         "settings",
         "xpu",
     )
-    __all__ = sorted({*_LAZY, "capture", *(n for n in dir() if n[0] != "_")} - {*_UNLISTED})
+    __all__ = sorted({*_LAZY, "capture", "vmap", *(n for n in dir() if n[0] != "_")} - {*_UNLISTED})
     for _namespace in (vars(), vars(linalg), vars(special)):
         _out.accept_out(_namespace)
 
@@ -186,4 +189,6 @@ else:
             return _dtypes.named(name)
         if name in _LAZY or name in _UNLISTED:
             return _importlib.import_module(f"nnlite.{name}")
+        if name == "vmap":
+            return _importlib.import_module("nnlite.func").vmap
         raise AttributeError(_absent.message(f"nnlite.{name}"))

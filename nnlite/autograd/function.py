@@ -25,6 +25,7 @@ class FunctionCtx:
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self._saved: tuple[Tensor | None, ...] = ()
+        self._saved_for_forward: tuple[Tensor | None, ...] = ()
         self._constant: tuple[Tensor, ...] = ()
         self._dirty: tuple[Tensor, ...] = ()
 
@@ -35,6 +36,10 @@ class FunctionCtx:
                 "save_for_backward: expected tensors. Set other things as attributes of ctx"
             )
         self._saved = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keep inputs or results, for `jvp` to find in `saved_tensors`."""
+        self._saved_for_forward = tensors
 
     def mark_non_differentiable(self, *results: Tensor) -> None:
         """Keep these results off the tape."""
@@ -72,11 +77,21 @@ class Function:
     backward: ClassVar[Callable[..., Any]]
     #: If `setup_context(ctx, inputs, output)` is defined, `forward` takes no ctx.
     setup_context: ClassVar[Callable[..., None] | None] = None
+    #: `jvp(ctx, *tangents)` serves forward mode. Without it, `backward` is transposed.
+    jvp: ClassVar[Callable[..., Any] | None] = None
 
     @classmethod
     def apply(cls, *inputs: Any) -> Any:
         """Run `forward`, and record it as one op."""
         return _run(cls, *inputs)
+
+    @classmethod
+    def _forward(cls, ctx: FunctionCtx, inputs: Sequence[Any]) -> Any:
+        if cls.setup_context is None:
+            return cls.forward(ctx, *inputs)
+        output = cls.forward(*inputs)
+        cls.setup_context(ctx, inputs, output)
+        return output
 
 
 def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
@@ -105,11 +120,7 @@ def _run(function: type[Function], *inputs: Any) -> Any:
     edges = [x._edge() if isinstance(x, Tensor) else None for x in inputs]
     ctx = FunctionCtx(tuple(map(bool, edges)))
     with no_grad():
-        if function.setup_context is None:
-            output = function.forward(ctx, *inputs)
-        else:
-            output = function.forward(*inputs)
-            function.setup_context(ctx, inputs, output)
+        output = function._forward(ctx, inputs)
     returned = output if isinstance(output, tuple) else (output,)
     results = [_as_result(value) for value in returned]
     dirty = [i for i, y in enumerate(returned) if any(y is x for x in ctx._dirty)]
@@ -125,7 +136,7 @@ def _run(function: type[Function], *inputs: Any) -> Any:
             adopt(function.__name__, returned[i], results[i])
     for i in dirty:
         results[i] = returned[i]
-    ctx._dirty = ()
+    ctx._dirty = ctx._saved_for_forward = ()
     return tuple(results) if isinstance(output, tuple) else results[0]
 
 

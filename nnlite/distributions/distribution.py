@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from nnlite.core.events import event
 from nnlite.core.grad_mode import no_grad
 from nnlite.core.tensor import Tensor
 from nnlite.distributions.constraints import Constraint
@@ -159,11 +160,15 @@ class Distribution:
 
     def _require(self, name: str, value: Tensor, constraint: Constraint) -> None:
         with no_grad():
-            if not constraint.check(value).all():
-                raise ValueError(
-                    f"{type(self).__name__}: got a {name} that does not satisfy the constraint "
-                    f"{constraint}:\n{value}"
-                )
+            self._raise_unless(constraint.check(value), name, value, constraint)
+
+    @event("check")
+    def _raise_unless(self, valid: Tensor, name: str, value: Tensor, rule: Constraint) -> None:
+        if not valid.all():
+            raise ValueError(
+                f"{type(self).__name__}: got a {name} that does not satisfy the constraint "
+                f"{rule}:\n{value}"
+            )
 
     def __repr__(self) -> str:
         shown = {

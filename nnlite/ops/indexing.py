@@ -17,6 +17,7 @@ from nnlite.core import dtypes
 from nnlite.core.apply import apply
 from nnlite.core.device import is_array
 from nnlite.core.dtypes import is_half
+from nnlite.core.events import event
 from nnlite.core.grad_mode import mode
 from nnlite.core.numerics import module_of
 from nnlite.core.op import Op
@@ -195,6 +196,10 @@ def parse_index(x: Tensor, index: Any) -> tuple[Index, Shape, list[Tensor]]:
     if len(indices) > 1:
         broadcast_shape("index", *[item.array.shape for item in indices], error=IndexError)
     dims = tuple([dim for dim, item in enumerate(fancy) if item is not None])
+    if len(dims) > 1 and dims[-1] - dims[0] >= len(dims) and len({not i.ndim for i in indices}) > 1:
+        raise IndexError(  # A number would put the arrays' axes in another place.
+            "index: got a batched number apart from an index array, expected x[number] first"
+        )
     return (*basic, ...), dims, indices
 
 
@@ -219,7 +224,13 @@ def _parse_item(item: Any) -> Any:
     if index.dtype in (dtypes.bool_, dtypes.uint8):  # uint8 is PyTorch's old dtype for masks.
         is_number = index.ndim == 0 and not is_tensor(item) and index.dtype == dtypes.uint8
         return int(index) if is_number else index.bool()
-    return int(index) if index.ndim == 0 else integers("index", "an index", index)
+    return _single(index) if index.ndim == 0 else integers("index", "an index", index)
+
+
+@event("index")
+def _single(index: Tensor) -> int | Tensor:
+    """An index with no axes is a number. Under `vmap` it is one for each sample, and stays."""
+    return int(index)
 
 
 def _axes_used(item: Any) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from nnlite.core.events import event
 from nnlite.core.value_checks import check_range
 from nnlite.ops.arithmetic import where
 from nnlite.ops.creation import arange, as_tensor
@@ -84,11 +85,16 @@ def gaussian_nll_loss(
     if x.ndim and spread.shape == x.shape[:-1]:
         spread = spread.unsqueeze(-1)
     spread = broadcasting_to(op, "var", spread, x)
-    if (spread < 0).any():
-        raise ValueError(f"{op}: got a var of {spread.amin().item():g}, expected 0 or more")
+    _check_variance(op, spread)
     spread = at_least(spread, eps)
     losses = (spread.log() + (x - y).square() / spread) / 2
     return reduced(losses + math.log(2 * math.pi) / 2 if full else losses, reduction)
+
+
+@event("check")
+def _check_variance(op: str, var: Tensor) -> None:
+    if (var < 0).any():
+        raise ValueError(f"{op}: got a var of {var.amin().item():g}, expected 0 or more")
 
 
 @export

@@ -15,7 +15,7 @@ from nnlite.core.device import Array
 from nnlite.core.gradients import nodes_behind
 from nnlite.core.tensor import Tensor
 from nnlite.nn.module import Module
-from nnlite.testing import causes
+from nnlite.testing import causes, transforms
 from nnlite.testing.differences import Comparison, attempt, compare
 from nnlite.testing.subject import BackwardFailed, Subject, as_callable, isolated
 
@@ -30,6 +30,8 @@ def gradcheck(
     atol: float = 0.0,
     max_elements: int | None = 1000,
     seed: int = 0,
+    forward_mode: bool = False,
+    vmap: bool = False,
 ) -> bool:
     """Return True if the gradients of `fn(*inputs)` are right, or raise an AssertionError.
 
@@ -39,6 +41,7 @@ def gradcheck(
 
     `order=2` checks second derivatives too. `rtol` and `atol` come on top of the measured error of
     the differences. Of a tensor with more than `max_elements`, a random sample is probed.
+    `forward_mode` and `vmap` also check that `func.jvp` and `func.vmap` agree with the gradients.
 
     It borrows the process's default dtype and generators, so no other thread may train meanwhile.
     """
@@ -66,6 +69,10 @@ def gradcheck(
             upstream = check.upstream_for(subject)
             found = check.derivative(subject, upstream, "gradient")
             _require_consistent(subject, upstream, found, order)
+            if forward_mode:
+                transforms.check_forward_mode(subject, upstream, check.rng, rtol, atol)
+            if vmap:
+                transforms.check_vmap(subject, upstream, check.rng, rtol, atol)
             if order == 2:
                 backward = subject.derivative(upstream)
                 if all((abs(c.numeric) <= c.tolerance).all() for c in found):

@@ -4,9 +4,10 @@ import pytest
 
 from tests.ops.checks import CHECKS
 from tests.ops.table import TABLE
+from tests.ops.transforms import TRANSFORMS
 
 
-@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+@pytest.mark.parametrize("check", CHECKS + TRANSFORMS, ids=lambda check: check.__name__)
 @pytest.mark.parametrize("op", TABLE, ids=repr)
 def test_op(op, check):
     check(op)
