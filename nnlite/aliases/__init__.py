@@ -31,8 +31,8 @@ def stand_for(name: str, target: ModuleType, leave_out: tuple[str, ...] = ()) ->
 
 def _late_member(package: str, target: ModuleType) -> Callable[[str], Any]:
     def __getattr__(name: str) -> Any:
-        if name == "bfloat16":  # It loads on first use, as the submodules do.
-            return target.bfloat16
+        if name in ("bfloat16", "vmap"):  # They load on first use, as the submodules do.
+            return getattr(target, name)
         try:
             return importlib.import_module(f"{package}.{name}")
         except ModuleNotFoundError as error:

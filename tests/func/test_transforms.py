@@ -243,6 +243,12 @@ def test_a_batched_number_indexes(x):
     assert vmap(lambda i: x[1:, i])(picks).equal(x[1:, picks].T)
 
 
+def test_a_pytorch_program_finds_vmap(tmp_path):
+    program = tmp_path / "program.py"
+    program.write_text("import torch\nassert torch.vmap is torch.func.vmap\n")
+    subprocess.run([sys.executable, "-m", "nnlite", "run", program], check=True)
+
+
 def test_it_loads_on_first_use():
     code = "import sys, nnlite; assert 'nnlite.func' not in sys.modules; nnlite.vmap"
     subprocess.run([sys.executable, "-c", code], check=True)
