@@ -120,7 +120,9 @@ class _Merger:
             steps = steps.astype(wide)
             slack = 2 * np.finfo(dtype).eps if dtype.kind == "f" else 0
             if all(
-                np.allclose(x, x.flat[0] + step * np.arange(x.shape[-1]), 0, slack * abs(x).max())
+                np.allclose(
+                    x, x.flat[0] + step * np.arange(x.shape[-1]), 0, slack * np.abs(x).max()
+                )
                 for x, step in zip(lines, steps, strict=True)
             ):
                 offsets = g.add("Mul", g.cast(counting(dim), wide), self._number(steps, wide))
