@@ -357,7 +357,7 @@ def _convolution(call: Call) -> Any:
 
 
 #: Their backward pass runs on the kernels too, and not on their definitions.
-WHOLE = {_conv2d, convolution._conv_transpose2d, _max_pool2d}
+WHOLE: set[Any] = {_conv2d, convolution._conv_transpose2d, _max_pool2d}
 
 
 def pull_back(call: Call, needs: Sequence[bool], grad: Tensor) -> list[Tensor | None]:
