@@ -44,7 +44,8 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Backward: TypeAlias = Callable[..., Sequence[Array | None]]
 Result: TypeAlias = tuple[Array | tuple[Array, ...], Backward]
 Value: TypeAlias = tuple[Array, None]
-Op: TypeAlias = Callable[..., Result | Value | None]
+Op: TypeAlias = Callable[..., Result | None]
+AnyOp: TypeAlias = Callable[..., Result | Value | None]
 Clip: TypeAlias = Callable[..., bool]
 Update: TypeAlias = Callable[
     [list[Array], list[Array], dict[str, list[Array]], list[int], Mapping[str, Any]], bool

@@ -142,7 +142,7 @@ class Node:
                     known[name]._tie(self, i)
         for g in grads:
             g._memory.shared = True
-        return self.op.backward(needs, grads, known)
+        return seam.backward_on_tensors(self.op, needs, grads, known)
 
     def __repr__(self) -> str:
         return f"<{self.op.name}>"

@@ -17,13 +17,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnlite.core import tracing
+from nnlite.core.derivatives import derivative
 from nnlite.core.device import Array
 from nnlite.core.dtypes import DType, float32
 from nnlite.core.grad_mode import mode
 from nnlite.core.numerics import without_warnings
 from nnlite.core.op import Formula, Op, Options
 from nnlite.core.primitives import ADD, CAST
-from nnlite.core.tensor_base import wrap
+from nnlite.core.tensor_base import TensorBase, wrap
 from nnlite.core.variadic import Variadic
 from nnlite_kernels import interrupts, settings
 from nnlite_kernels.expressions import BASIC
@@ -124,6 +125,31 @@ def _generated_backward(op: Op, needs: tuple[bool, ...], g: Array, known: Option
     return [i if i is None else wrap(g) if i < 0 else wrap(results[i], False) for i in places]
 
 
+def backward_on_tensors(op: Op, needs: Sequence[bool], grads: Sequence[Any], known: Options) -> Any:
+    """`op.backward`. A large elementwise op's derivatives are recorded as one op each."""
+    g = grads[0].array
+    fuses = op.kind == "elementwise" and settings.enabled and mode.interceptor is None
+    if not (fuses and type(g) is np.ndarray and (g.size >= SMALL or settings.forced)):
+        return op.backward(needs, grads, known)
+    whole = {}
+    for i, names in enumerate(op.reads):
+        operands = [grads[0], *map(known.get, names)]
+        if needs[i] and _is_one_loop(fused := derivative(op, i), operands):
+            whole[i] = fused(*operands)
+    rest = op.backward([need and i not in whole for i, need in enumerate(needs)], grads, known)
+    return [whole.get(i, found) for i, found in enumerate(rest)]
+
+
+def _is_one_loop(op: Op, operands: Sequence[Any]) -> bool:
+    """Whether an op has several steps, and loops for both its value and its gradients."""
+    arrays = [x.array if isinstance(x, TensorBase) else x for x in operands]
+    _, signature = tracing.split(arrays)
+    try:
+        return tracing.is_worth_fusing(_back_end(True), op, signature)
+    except TypeError:
+        return False
+
+
 def add_gradients(total: Tensor, term: Tensor) -> Tensor:
     """Their sum. If nothing else can see one of them, and nothing watches, it takes the sum."""
     if total._memory.shared:
@@ -132,7 +158,7 @@ def add_gradients(total: Tensor, term: Tensor) -> Tensor:
     if total._memory.shared or mode.recording or mode.interceptor or type(a) is not np.ndarray:
         summed: Tensor = ADD(total, term)
         return summed
-    if settings.enabled and a.dtype == float32 and (a.size >= LARGE or settings.forced):
+    if settings.enabled and a.dtype == float32 and (a.size >= 2 * LARGE or settings.forced):
         _back_end(True).add_into(a, b)
     else:
         without_warnings().run(np.add, a, b, a)

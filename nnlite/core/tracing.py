@@ -100,3 +100,13 @@ def gradients(
 
     loop = _loop(back_end, formula, signature)
     return None if loop is None or MASK in loop.dtypes else (loop, places)
+
+
+@functools.lru_cache(4096)
+def is_worth_fusing(back_end: ModuleType, op: Op, signature: Signature) -> bool:
+    """Whether an op that reads all its inputs has several steps, and a loop in each direction."""
+    loop = value(back_end, op, signature, ())
+    if not loop or sum(step.name not in ("input", "number") for step in loop.expression.steps) < 2:
+        return False
+    needs = tuple([x is FLOAT for x in signature])
+    return gradients(back_end, op, needs, (*signature, FLOAT)) is not None

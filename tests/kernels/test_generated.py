@@ -175,3 +175,18 @@ def test_summing_gradients_in_place_changes_nothing_that_can_be_seen(forced):
         (skip := h + h * 3).retain_grad()
         (skip + h + skip * 5).backward(given)
     assert [set(y.tolist()) for y in (given, skip.grad, x.grad)] == [{1}, {6}, {50}]
+
+
+@pytest.mark.parametrize("name", ["tanh", "sigmoid", "gelu", "silu", "softplus"])
+def test_a_recorded_derivative_is_one_node_and_has_derivatives_of_its_own(name):
+    function, nodes = getattr(nnlite.nn.functional, name), []
+
+    def second_slope(x):
+        y = function(x)
+        for _ in range(2):
+            (y,) = nnlite.autograd.grad(y, x, x * 0.5, create_graph=True)
+            nodes.append(y.grad_fn.op.name)
+        return y
+
+    compare(second_slope, normal(5, 37), tolerance=2e-5)
+    assert nodes[2] == f"{name}_backward" != nodes[0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from nnlite_kernels import Array, Clip, Op, Update
+from nnlite_kernels import AnyOp, Array, Clip, Update
 from nnlite_kernels.cpu import (
     activations,
     attention,
@@ -40,7 +40,7 @@ __all__ = [
     "set_num_threads",
 ]
 
-OPS: dict[str, Op] = {
+OPS: dict[str, AnyOp] = {
     "attention": attention.attention,
     "cross_entropy": losses.cross_entropy,
     "dropout": dropout.dropout,

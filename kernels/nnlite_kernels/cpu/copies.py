@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnlite_kernels import Array, Op, Result, Value, settings
+from nnlite_kernels import AnyOp, Array, Result, Value, settings
 from nnlite_kernels.cpu import halves
 from nnlite_kernels.cpu.elementwise import Loop
 from nnlite_kernels.cpu.layout import FLOAT32, copy_into, empty_in_order, is_large
@@ -107,7 +107,7 @@ def roll(x: Array, *, shifts: Shape, dims: Shape) -> Value | None:
     return x, None
 
 
-OPS: dict[str, Op] = {
+OPS: dict[str, AnyOp] = {
     "cast": cast,
     "cat": cat,
     "clone": clone,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnlite_kernels import Array, Op, Value, settings
+from nnlite_kernels import AnyOp, Array, Value, settings
 from nnlite_kernels.cpu import embedding
 from nnlite_kernels.cpu.layout import GRAIN, in_c_order, is_large, reshaped
 from nnlite_kernels.cpu.runtime import (
@@ -232,7 +232,7 @@ def last_writer(index: Array, *, dim: int, shape: Shape) -> Value | None:
     return writers, None
 
 
-OPS: dict[str, Op] = {
+OPS: dict[str, AnyOp] = {
     "gather": gather,
     "last_writer": last_writer,
     "put": put,

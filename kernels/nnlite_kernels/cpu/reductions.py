@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnlite_kernels import Array, Op, Result, Value
+from nnlite_kernels import AnyOp, Array, Result, Value
 from nnlite_kernels.cpu.elementwise import loop
 from nnlite_kernels.cpu.layout import GRAIN, around, gapless, in_c_order, is_large
 from nnlite_kernels.cpu.runtime import (
@@ -172,7 +172,7 @@ def var(x: Array, *, dims: Shape, keepdim: bool, divisor: float) -> Value | None
     return _reduce(_SUMS, squares, dims, keepdim, divisor=divisor), None
 
 
-def _extreme(sign: int) -> Op:
+def _extreme(sign: int) -> AnyOp:
     def op(x: Array, *, dims: Shape, keepdim: bool) -> Value | None:
         return (_reduce(_MAXIMA, x, dims, keepdim, sign), None) if is_large(x) else None
 
@@ -214,7 +214,7 @@ def huber_loss(x: Array, target: Array, *, delta: float, reduction: str) -> Valu
     ), None
 
 
-def _position(find: Callable[..., Any]) -> Op:
+def _position(find: Callable[..., Any]) -> AnyOp:
     """NumPy searches along memory with vectors. Across it, most of its time goes to a copy."""
 
     def op(x: Array, *, dim: int | None, keepdim: bool) -> Value | None:
@@ -272,7 +272,7 @@ def cumsum(x: Array, *, dim: int) -> Result | None:
     return summed(x, False), backward
 
 
-OPS: dict[str, Op] = {
+OPS: dict[str, AnyOp] = {
     "amax": _extreme(1),
     "amin": _extreme(-1),
     "argmax": _position(np.argmax),

@@ -5,7 +5,7 @@ No two are equal, so the order is stable, and the top k can be set apart before 
 
 import numpy as np
 
-from nnlite_kernels import Array, Op, Value, settings
+from nnlite_kernels import AnyOp, Array, Value, settings
 from nnlite_kernels.cpu.layout import GRAIN, in_c_order, is_large
 from nnlite_kernels.cpu.runtime import Ints, Longs, count_tasks, empty, kernel, span
 
@@ -43,4 +43,4 @@ def argsort(x: Array, *, dim: int, descending: bool, count: int | None = None) -
     return in_c_order(keys.swapaxes(dim, -1)), None
 
 
-OPS: dict[str, Op] = {"argsort": argsort}
+OPS: dict[str, AnyOp] = {"argsort": argsort}

@@ -33,17 +33,22 @@ class Loop:
 
     def __call__(self, *inputs: Array, follows_first: bool = False) -> list[Array]:
         """New results, laid out as NumPy would, or as the first input that is not broadcast."""
-        layouts = tuple([(x.shape, x.strides, x.itemsize) for x in inputs])
-        shape, axes, size, steps = _arrange(layouts, self._items, follows_first)
-        results = [empty(shape, dtype) for dtype in self.dtypes]
+        layouts, results = [], []  # Plain loops, because comprehensions would cost a call each.
+        for x in inputs:
+            layouts.append((x.shape, x.strides, x.itemsize))
+        shape, axes, size, steps = _arrange(self._items, follows_first, *layouts)
+        for dtype in self.dtypes:
+            results.append(empty(shape, dtype))
         if size:
-            self._run(size, steps, [*results, *inputs])
+            n_tasks, address = count_tasks(size, self._grain), self._address or self._compile()
+            walk.launch(n_tasks, steps, [*results, *inputs], address, self._numbers)
         return [y.transpose(axes) for y in results] if axes else results
 
     def into(self, result: Array, *inputs: Array) -> None:
         """Write the one result to an array, which may be one of the inputs."""
-        arrays = [result, *inputs]
-        self._run(result.size, plan_for(arrays, 1), arrays)
+        arrays, address = [result, *inputs], self._address or self._compile()
+        n_tasks = count_tasks(result.size, self._grain)
+        walk.launch(n_tasks, plan_for(arrays, 1), arrays, address, self._numbers)
 
     def planned(self, results: list[Array], inputs: list[Array]) -> tuple[Any, ...]:
         """The launch that would fill `results`: a built-in function, and its arguments."""
@@ -51,9 +56,9 @@ class Loop:
         steps = plan_for(arrays, len(results))
         return walk.linked(), n_tasks, steps, arrays, compiled(self.expression), self._numbers
 
-    def _run(self, size: int, steps: Array, arrays: list[Array]) -> None:
-        address = self._address = self._address or compiled(self.expression)
-        walk.launch(count_tasks(size, self._grain), steps, arrays, address, self._numbers)
+    def _compile(self) -> int:
+        self._address = compiled(self.expression)
+        return self._address
 
 
 @functools.cache
@@ -73,9 +78,7 @@ def add_into(total: Array, term: Array) -> None:
 
 
 @functools.lru_cache(4096)
-def _arrange(
-    inputs: tuple[Layout, ...], items: Shape, follows_first: bool
-) -> tuple[Shape, Shape, int, Any]:
+def _arrange(items: Shape, follows_first: bool, *inputs: Layout) -> tuple[Shape, Shape, int, Any]:
     """The results' shape in memory order, the transpose that undoes that, its size, and a plan."""
     shape = np.broadcast_shapes(*[layout[0] for layout in inputs])
     if 0 in shape:
