@@ -16,7 +16,7 @@ from nnlite.core.apply import apply
 from nnlite.core.device import Array, Device, DeviceLike, array_module, device_of, is_array, to_host
 from nnlite.core.dtypes import DType
 from nnlite.core.events import event
-from nnlite.core.grad_mode import no_grad
+from nnlite.core.grad_mode import mode, no_grad
 from nnlite.core.gradient_hooks import GradientHooks, Hook
 from nnlite.core.hooks import Handle
 from nnlite.core.memory import edit_now
@@ -416,7 +416,8 @@ class Tensor(TensorBase, Methods):
     def __iter__(self) -> Iterator[Tensor]:
         if self.ndim == 0:
             raise TypeError("iter: got a tensor with no axes, expected at least one")
-        return iter(self.unbind())
+        is_seen = mode.interceptor is not None or (mode.recording and self.requires_grad)
+        return iter(self.unbind()) if is_seen else views.rows(self)
 
     def __reversed__(self) -> Tensor:
         return self.flip(0) if self.ndim else self

@@ -6,7 +6,7 @@ node of its own by following the same ops again.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from nnlite.core.device import Array
 from nnlite.core.grad_mode import enable_grad
 from nnlite.core.op import Op, Options
-from nnlite.core.primitives import ALIAS, RESHAPE
+from nnlite.core.primitives import ALIAS, RESHAPE, SLICE
 from nnlite.core.tensor_base import TensorBase
 
 if TYPE_CHECKING:
@@ -72,6 +72,19 @@ def link(
         (y,) = results
         if not np.may_share_memory(y.array, source.array):
             memory.mirror(y.array, source.array)
+
+
+def rows(source: Tensor) -> Iterator[Tensor]:
+    """The views along the first axis, off the tape, each made only when it is asked for."""
+    whole = source._alias()
+    link([whole], source, ALIAS, {}, several=False)
+    view: Any = whole._view
+    for i in range(len(whole.array)):
+        row = whole._alias()
+        row.array = whole.array[i, ...]
+        row._view = View(view._base, (view.trail, (SLICE, {"index": (i, ...)}, None)))
+        row._view.seen = view.seen  # An edit on the tape may have come since the first row.
+        yield row
 
 
 def base_of(x: Tensor) -> Tensor:

@@ -25,6 +25,11 @@ def _pieces(x: Any, *, lengths: Sequence[int], dim: int) -> tuple[Any, ...]:
     return tuple([x[(slice(None),) * dim + (slice(*ends),)] for ends in bounds])
 
 
+def _slices(x: Any, *, dim: int) -> tuple[Any, ...]:
+    rows = np.moveaxis(x, dim, 0) if dim else x
+    return tuple([rows[i, ...] for i in range(len(rows))])
+
+
 CAT: Op = Variadic(
     "cat",
     lambda *parts, lengths, dim: np.concatenate(parts, dim),
@@ -45,7 +50,7 @@ STACK: Op = Variadic(
 )
 UNBIND: Op = Variadic(
     "unbind",
-    lambda x, *, dim: tuple([x[(slice(None),) * dim + (i, ...)] for i in range(x.shape[dim])]),
+    _slices,
     lambda grads, saved, dim, **_: [STACK(*grads, dim=dim)],
     kind="view",
 )

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nnlite.core.apply import apply
 from nnlite.core.op import Op
 from nnlite.core.primitives import WHERE
 from nnlite.ops.activations import leaky_relu
 from nnlite.ops.arithmetic import CLAMP, where
+from nnlite.ops.elementwise import ABS, SIGN
 from nnlite.ops.exporting import export
 from nnlite.ops.in_place import edited
 from nnlite.ops.operands import (
@@ -53,12 +54,24 @@ def relu6(input: Operand, inplace: bool = False) -> Tensor:
     return hardtanh(read("relu6", input), 0, 6, inplace)
 
 
+HARDSIGMOID = Op(
+    "hardsigmoid",
+    lambda x: CLAMP(x + 3, 0, 6) / 6,
+    lambda g, x: WHERE((x <= -3) | (x >= 3), 0, g / 6),
+)
+HARDSWISH = Op(
+    "hardswish",
+    lambda x: x * HARDSIGMOID(x),
+    lambda g, x: WHERE(x <= -3, 0, WHERE(x >= 3, g, g * (x / 3 + 0.5))),
+)
+
+
 @export
 def hardsigmoid(input: Operand, inplace: bool = False) -> Tensor:
     """A straight line from 0 at −3 to 1 at 3, and flat outside."""
     if inplace:
         return edited("hardsigmoid_", hardsigmoid, input)
-    return relu6(floating("hardsigmoid", input) + 3) / 6
+    return apply(HARDSIGMOID, floating("hardsigmoid", input))
 
 
 @export
@@ -66,8 +79,7 @@ def hardswish(input: Operand, inplace: bool = False) -> Tensor:
     """x·hardsigmoid(x)."""
     if inplace:
         return edited("hardswish_", hardswish, input)
-    x = floating("hardswish", input)
-    return x * hardsigmoid(x)
+    return apply(HARDSWISH, floating("hardswish", input))
 
 
 @export
@@ -77,11 +89,18 @@ def threshold(input: Operand, threshold: float, value: float, inplace: bool = Fa
     return (x.masked_fill_ if inplace else x.masked_fill)(x <= threshold, value)
 
 
+def _shrunk(y: Any, x: Any, lambd: float) -> Any:
+    return WHERE(ABS(x) <= lambd, 0, y)
+
+
+HARDSHRINK = Op("hardshrink", lambda x, *, lambd: _shrunk(x, x, lambd), _shrunk)
+SOFTSHRINK = Op("softshrink", lambda x, *, lambd: _shrunk(x - lambd * SIGN(x), x, lambd), _shrunk)
+
+
 @export
 def hardshrink(input: Operand, lambd: float = 0.5) -> Tensor:
     """0 within `lambd` of 0, and x elsewhere."""
-    x = floating("hardshrink", input)
-    return where(x.abs() <= lambd, 0, x)
+    return apply(HARDSHRINK, floating("hardshrink", input), lambd=float(lambd))
 
 
 @export
@@ -89,8 +108,7 @@ def softshrink(input: Operand, lambd: float = 0.5) -> Tensor:
     """x, moved toward 0 by up to `lambd`."""
     if lambd < 0:
         raise ValueError(f"softshrink: got lambd={lambd}, expected 0 or more")
-    x = floating("softshrink", input)
-    return where(x.abs() <= lambd, 0, x - lambd * x.sign())
+    return apply(SOFTSHRINK, floating("softshrink", input), lambd=float(lambd))
 
 
 @export

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from nnlite.core.apply import apply
 from nnlite.core.dtypes import DType, float_info
+from nnlite.core.op import Op
+from nnlite.core.primitives import EXP, WHERE
 from nnlite.ops.activations import elu, softmax, softplus
-from nnlite.ops.arithmetic import where
+from nnlite.ops.elementwise import EXPM1
 from nnlite.ops.exporting import export
 from nnlite.ops.in_place import edited
 from nnlite.ops.operands import (
@@ -34,6 +37,13 @@ def selu(input: Operand, inplace: bool = False) -> Tensor:
     return SELU_SCALE * elu(floating("selu", input), SELU_ALPHA)
 
 
+CELU = Op(
+    "celu",
+    lambda x, *, alpha: WHERE(x > 0, x, alpha * EXPM1(x / alpha)),
+    lambda g, x, alpha: g * EXP(WHERE(x > 0, 0, x) / alpha),
+)
+
+
 @export
 def celu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x above 0, and alpha·(exp(x / alpha) − 1) elsewhere."""
@@ -41,8 +51,7 @@ def celu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
         raise ValueError("celu: got alpha=0, expected another number")
     if inplace:
         return edited("celu_", celu, input, alpha)
-    x = floating("celu", input)
-    return where(x > 0, x, alpha * (where(x > 0, 0, x) / alpha).expm1())
+    return apply(CELU, floating("celu", input), alpha=float(alpha))
 
 
 @export

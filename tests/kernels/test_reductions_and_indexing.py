@@ -61,6 +61,8 @@ LINEAR = {
     "take": lambda x, dim: x[(slice(None),) * dim + (positions(x.shape[dim], 3, 4) - 1,)],
     "take by two": lambda x, dim: x[None][positions(1, 5), positions(len(x), 2, 1) - 1],
     "gather": lambda x, dim: x.gather(dim, positions(x.shape[dim], *along(x, dim, 5))),
+    "gather from a corner": lambda x, dim: x.gather(dim, positions(x.shape[dim], *[1] * x.ndim)),
+    "triangles": lambda x, dim: x[None].tril(dim).triu(-1),
     "scatter_add": lambda x, dim: x.new_zeros(along(x, dim, 4)).scatter_add(
         dim, positions(4, *x.shape), x
     ),

@@ -145,3 +145,12 @@ def test_a_diagonal_can_be_edited():
     x = nnlite.ones(2, 3)
     x.diagonal(1).zero_()
     assert x.tolist() == [[1, 0, 1], [1, 1, 0]]
+
+
+def test_rows_of_a_loop_are_views_that_follow_edits_on_the_tape():
+    x, w = nnlite.zeros(4, 2)[1:], nnlite.ones(2, requires_grad=True)
+    for row in x:
+        row += w * 2
+        x.mul_(3)
+    row.sum().backward()
+    assert x[:, 0].tolist() == [54, 18, 6] and w.grad.tolist() == [6, 6]

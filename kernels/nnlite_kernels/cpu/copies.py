@@ -15,6 +15,7 @@ from nnlite_kernels.cpu.strided import Shape
 from nnlite_kernels.expressions import MASK, trace
 
 _FROM_MASK = Loop(*trace(lambda mask: [mask.astype(FLOAT32)], [MASK]))
+_KEPT = Loop(*trace(lambda mask, x: [np.where(mask, x, 0)], [MASK, FLOAT32]))
 
 
 def contiguous(x: Array) -> Result | None:
@@ -107,6 +108,21 @@ def roll(x: Array, *, shifts: Shape, dims: Shape) -> Value | None:
     return x, None
 
 
+def tril(x: Array, *, diagonal: int) -> Value | None:
+    return _masked(x, np.tri(x.shape[-2], x.shape[-1], diagonal, MASK)) if is_large(x) else None
+
+
+def triu(x: Array, *, diagonal: int) -> Value | None:
+    return (
+        _masked(x, ~np.tri(x.shape[-2], x.shape[-1], diagonal - 1, MASK)) if is_large(x) else None
+    )
+
+
+def _masked(x: Array, kept: Array) -> Value:
+    _KEPT.into(y := empty(x.shape), kept, x)
+    return y, None
+
+
 OPS: dict[str, AnyOp] = {
     "cast": cast,
     "cat": cat,
@@ -116,4 +132,6 @@ OPS: dict[str, AnyOp] = {
     "flip": flip,
     "roll": roll,
     "stack": stack,
+    "tril": tril,
+    "triu": triu,
 }

@@ -12,7 +12,7 @@ import numpy as np
 
 from nnlite_kernels import AnyOp, Array, Value, settings
 from nnlite_kernels.cpu import embedding
-from nnlite_kernels.cpu.layout import GRAIN, in_c_order, is_large, reshaped
+from nnlite_kernels.cpu.layout import GRAIN, copy_into, in_c_order, is_large, reshaped
 from nnlite_kernels.cpu.runtime import (
     LANES,
     Doubles,
@@ -24,6 +24,7 @@ from nnlite_kernels.cpu.runtime import (
     helper,
     kernel,
     span,
+    zeros,
 )
 from nnlite_kernels.cpu.strided import Shape
 
@@ -201,29 +202,34 @@ def put(x: Array, *indices: Array, dims: Shape, shape: Shape) -> Value | None:
     return _add(reshaped(x, (outer, index.size, inner)), _for_all(index, outer, inner), shape)
 
 
-def _spans(index: Array, shape: Shape, dim: int) -> bool:
-    """Whether the index covers the shape along all other axes."""
-    return all(size == shape[i] for i, size in enumerate(index.shape) if i != dim)
+def _reached(index: Array, shape: Shape, dim: int) -> Shape:
+    """The corner of an array that an index along `dim` can reach."""
+    return (*index.shape[:dim], shape[dim], *index.shape[dim + 1 :])
 
 
 def gather(x: Array, index: Array, *, dim: int) -> Value | None:
     if not is_large(x, index.size):
         return None
-    x = x[tuple([slice(None if i == dim else size) for i, size in enumerate(index.shape)])]
+    x = x[tuple(map(slice, _reached(index, x.shape, dim)))]
     source = reshaped(x, _three(x.shape, dim))
     return _pick(source, reshaped(index, _three(index.shape, dim)), index.shape)
 
 
 def scatter(x: Array, index: Array, *, dim: int, shape: Shape) -> Value | None:
-    if not (x.size and is_large(x, x.size + math.prod(shape)) and _spans(index, shape, dim)):
+    if not (x.size and is_large(x, x.size + math.prod(shape))):
         return None
-    three = _three(index.shape, dim)
-    return _add(reshaped(x, three), reshaped(index, three), shape)
+    three, reached = _three(index.shape, dim), _reached(index, shape, dim)
+    y, _ = _add(reshaped(x, three), reshaped(index, three), reached)
+    if reached == shape:
+        return y, None
+    whole = zeros(shape)
+    copy_into(whole[tuple(map(slice, reached))], y)
+    return whole, None
 
 
 def last_writer(index: Array, *, dim: int, shape: Shape) -> Value | None:
     least = 1 if settings.forced else settings.LARGE
-    if not (least <= index.size < 2**31 and _spans(index, shape, dim)):
+    if not least <= index.size < 2**31 or _reached(index, shape, dim) != shape:
         return None
     writers = empty(shape, np.dtype(np.int32))
     writers.fill(-1)

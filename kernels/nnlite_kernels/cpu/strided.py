@@ -45,6 +45,8 @@ Layout = tuple[Shape, Shape, int]
 MOST_ARRAYS = 12
 #: Elements in a tile that is staged. One that is not may have four times as many.
 _TILE = 2048
+#: An axis this short would leave most of each vector empty.
+_NARROW = LANES // 2
 _STAGES, _PLACES = MOST_ARRAYS * _TILE, 2 * MOST_ARRAYS
 # A plan is a row of integers: these seven, the size of each axis, and then each array's strides.
 _RESULTS, _ARRAYS, _MASKS, _RANK, _ROWS, _COLS, _TILES, _SIZES = range(8)
@@ -70,6 +72,8 @@ def plan(layouts: tuple[Layout, ...], results: int) -> Array:
             joins = bool(axes) and axes[-1].strides == tuple(size * step for step in steps)
             axes.append(_Axis(axes.pop().size * size if joins else size, steps))
     *slower, across = [_Axis(1, (0,) * len(layouts))] * (2 - len(axes)) + axes
+    if across.size <= _NARROW < slower[-1].size:
+        slower[-1], across = across, slower[-1]
     # A transposed array is read in squares, whose rows are its own fastest axis.
     turned = [k for k, step in enumerate(across.strides) if abs(step) > 1]
     slower.sort(key=lambda axis: any(axis.strides[k] == 1 for k in turned))
@@ -108,11 +112,24 @@ def _tile_of(data: Bytes, k: int, plan: Longs, index: int, i: int, j: int) -> Ma
     return Matrix(start, rows, cols, strides[rank - 2], strides[rank - 1])
 
 
+@helper
+def _step_over(source: Floats, source_step: int, target: Floats, step: int, count: int) -> None:
+    """Copy floats one by one, two to a turn of the loop."""
+    for j in range(0, count - 1, 2):
+        a, b = source[j * source_step], source[(j + 1) * source_step]
+        target[j * step], target[(j + 1) * step] = a, b
+    target[(count - 1) * step] = source[(count - 1) * source_step]
+
+
 @routine
 def _stage(m: Matrix, is_mask: bool, target: Floats, stride: int) -> None:
     """Copy a tile into rows `stride` apart. A mask's bytes become the bits of floats."""
     if not is_mask and m.col_stride:
-        copy(m, target, stride, m.cols)
+        if m.col_stride == 1 or (m.row_stride == 1 and min(m.rows, m.cols) > _NARROW):
+            copy(m, target, stride, m.cols)
+        else:
+            for i in range(m.rows):
+                _step_over(m.data + i * m.row_stride, m.col_stride, target + i * stride, 1, m.cols)
         return
     flags = pointer_to(Bytes, address_of(m.data))
     for i in range(m.rows):
@@ -134,15 +151,15 @@ def _stage(m: Matrix, is_mask: bool, target: Floats, stride: int) -> None:
 def _unstage(source: Floats, stride: int, m: Matrix, is_mask: bool) -> None:
     """The way back, for a result that is a mask or has gaps. A true lane has the bits of 1."""
     flags, words = pointer_to(Bytes, address_of(m.data)), pointer_to(Ints, address_of(source))
-    done = m.cols - m.cols % LANES if is_mask and m.col_stride == 1 else 0
+    done = m.cols - m.cols % LANES if m.col_stride == 1 else 0
     for i in range(m.rows):
+        if not is_mask:
+            _step_over(source + i * stride, 1, m.data + i * m.row_stride, m.col_stride, m.cols)
+            continue
         for j in range(0, done, LANES):
             store(flags, i * m.row_stride + j, load(words, i * stride + j))
         for j in range(done, m.cols):
-            if is_mask:
-                flags[i * m.row_stride + j * m.col_stride] = words[i * stride + j]
-            else:
-                m.data[i * m.row_stride + j * m.col_stride] = source[i * stride + j]
+            flags[i * m.row_stride + j * m.col_stride] = words[i * stride + j]
 
 
 @kernel
