@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from nnlite.core.device import CPU, Array, DeviceLike
+from nnlite.core.device import CPU, DeviceLike
 from nnlite.core.events import event
 
 if TYPE_CHECKING:
@@ -122,19 +122,6 @@ def seeded_globals(seed: int) -> Iterator[None]:
         vars(default_generator).update(ours)
         random.setstate(pythons)
         np.random.set_state(numpys)
-
-
-def _mix(x: Array) -> Array:
-    """Chris Wellons's lowbias32 hash. It uses only 32-bit operations, so it vectorises well."""
-    x = (x ^ x >> 16) * np.uint32(0x7FEB352D)
-    x = (x ^ x >> 15) * np.uint32(0x846CA68B)
-    mixed: Array = x ^ x >> 16
-    return mixed
-
-
-def random_bits(key: tuple[int, int], index: Array) -> Array:
-    """32 random bits for each uint32 index. No element depends on another, or on any order."""
-    return _mix(_mix(index ^ np.uint32(key[0])) + np.uint32(key[1]))
 
 
 def _unlock_in_child() -> None:

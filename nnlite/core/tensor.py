@@ -210,8 +210,7 @@ class Tensor(TensorBase, Methods):
         if self._requires_grad and not source.is_floating_point():
             raise TypeError(f"data: got dtype {source.dtype}, expected a float dtype")
         if source.array is not self.array:
-            source._memory.shared = True
-            self.array, self._memory, self._view = source.array, source._memory, None
+            self.array, self._memory, self._view = source._exported(), source._memory, None
             self._last_swap = edit_now("an assignment to .data")
 
     def register_hook(self, hook: Hook) -> Handle:

@@ -7,15 +7,29 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnlite.core.apply import apply
+from nnlite.core.device import Array
 from nnlite.core.numerics import module_of
 from nnlite.core.op import Op
-from nnlite.core.random import next_key, random_bits
+from nnlite.core.random import next_key
 from nnlite.ops.exporting import export
 from nnlite.ops.in_place import edited
 from nnlite.ops.operands import TensorLike, floating, read
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
+
+
+def _mix(x: Array) -> Array:
+    """Chris Wellons's lowbias32 hash. It uses only 32-bit operations, so it vectorises well."""
+    x = (x ^ x >> 16) * np.uint32(0x7FEB352D)
+    x = (x ^ x >> 15) * np.uint32(0x846CA68B)
+    mixed: Array = x ^ x >> 16
+    return mixed
+
+
+def random_bits(key: tuple[int, int], index: Array) -> Array:
+    """32 random bits for each uint32 index. No element depends on another, or on any order."""
+    return _mix(_mix(index ^ np.uint32(key[0])) + np.uint32(key[1]))
 
 
 def _dropout(x: Any, *, p: float, key: tuple[int, int]) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import random
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class Draws:
 
     def _numpy_state(self) -> Any:
         """NumPy copies its state out a word at a time, so ask only if that may have moved."""
-        bits: Any = np.random.get_bit_generator()  # type: ignore[no-untyped-call]
+        bits = cast(Any, np.random).get_bit_generator()
         is_twister = type(bits) is np.random.MT19937  # Its state is 624 words and a place in them.
         words = ctypes.string_at(bits.ctypes.state_address, 4 * 625) if is_twister else None
         # Drawing a spare normal value changes no word.

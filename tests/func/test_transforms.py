@@ -252,3 +252,14 @@ def test_a_pytorch_program_finds_vmap(tmp_path):
 def test_it_loads_on_first_use():
     code = "import sys, nnlite; assert 'nnlite.func' not in sys.modules; nnlite.vmap"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_batch_cannot_be_assigned_to_an_outside_tensors_data():
+    outside = nnlite.zeros(2)
+
+    def assign(x):
+        outside.data = x
+        return x
+
+    with pytest.raises(RuntimeError, match="vmap"):
+        nnlite.vmap(assign)(nnlite.ones(3, 2))
