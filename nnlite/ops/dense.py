@@ -51,6 +51,8 @@ def linear(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None
             "expected (..., in) and (out, in)"
         )
     if b is not None and b.array.shape != shape[:1]:
+        if b.array.shape[-1:] == shape[:1] or b.array.size == 1:  # Such as (1, out).
+            return apply(LINEAR, x, w, None) + b
         raise ValueError(f"linear: got a bias of shape {b.shape}, expected {shape[:1]}")
     return apply(LINEAR, x, w, b)
 

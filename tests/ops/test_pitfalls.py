@@ -257,3 +257,10 @@ def test_long_rows_are_searched_as_numpy_searches_each(side):
     rows, values = np.sort(rng.integers(20, size=(3, 70))), rng.integers(-1, 22, (3, 50))
     expected = [np.searchsorted(*pair, side).tolist() for pair in zip(rows, values, strict=True)]
     assert nnlite.searchsorted(rows, values, side=side).tolist() == expected
+
+
+def test_a_dense_layers_bias_may_be_a_row():
+    bias = nnlite.tensor([[1.0, 2.0]], requires_grad=True)
+    y = nnlite.nn.functional.linear(nnlite.ones(3, 4), nnlite.ones(2, 4), bias)
+    y.sum().backward()
+    assert y.tolist() == [[5, 6]] * 3 and bias.grad.tolist() == [[3, 3]]
