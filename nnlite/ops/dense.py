@@ -9,7 +9,7 @@ import numpy as np
 
 from nnlite.core.apply import apply
 from nnlite.core.op import Op
-from nnlite.core.primitives import MATMUL, SUM, WHERE
+from nnlite.core.primitives import ADD, MATMUL, SUM, WHERE
 from nnlite.ops.exporting import export
 from nnlite.ops.in_place import edited
 from nnlite.ops.operands import Operand, TensorLike, read, same_dtype
@@ -52,7 +52,7 @@ def linear(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None
         )
     if b is not None and b.array.shape != shape[:1]:
         if b.array.shape[-1:] == shape[:1] or b.array.size == 1:  # Such as (1, out).
-            return apply(LINEAR, x, w, None) + b
+            return apply(ADD, apply(LINEAR, x, w, None), b)
         raise ValueError(f"linear: got a bias of shape {b.shape}, expected {shape[:1]}")
     return apply(LINEAR, x, w, b)
 
