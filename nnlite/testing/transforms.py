@@ -17,7 +17,8 @@ def _holding(leaves: Sequence[Tensor], values: Sequence[Tensor]) -> Iterator[Non
     before = [leaf.detach() for leaf in leaves]
     try:
         for leaf, x in zip(leaves, values, strict=True):
-            leaf.data = x
+            x._memory.shared = True  # As `leaf.data = x` would, which refuses a batch.
+            leaf.array, leaf._memory, leaf._view = x.array, x._memory, None
         yield
     finally:
         for leaf, x in zip(leaves, before, strict=True):
