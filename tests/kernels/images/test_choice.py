@@ -64,7 +64,7 @@ def test_winograd_needs_no_more_room_for_a_larger_batch():
 def test_one_image_has_work_for_sixteen_tasks():
     window, size = slide_over((1, 66, 66, 1), (3, 3), (1, 1), ((0, 0),) * 2, (1, 1))
     out, strides = (1, *size, WIDE), (4,) * 7
-    assert contraction._plan((1, 1, *out), strides, strides, strides, 16)[1].blocks >= 16
+    assert contraction._plan((1, 1, *out), strides, strides, strides, 16, False)[1].blocks >= 16
     with kernels_on(16):
         assert contraction.count_parts(9 * WIDE // 8, math.prod(size), WIDE) == 16
     assert depthwise._cut_strips(out, window, 16).per_image >= 16
