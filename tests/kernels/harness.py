@@ -145,7 +145,8 @@ def kernels_on(tasks=3, *, forced=True):
     launched, threads = [], cpu.get_num_threads()
 
     def spy(kernel):
-        launched.append(kernel.function.__name__)
+        if sys._getframe(2).f_code is not Kernel._first_launch.__code__:  # Loading is no launch.
+            launched.append(kernel.function.__name__)
         return vars(kernel)["launch"]
 
     def keep(kernel, launch):

@@ -118,11 +118,10 @@ def test_parameters_that_share_memory_are_stepped_in_turn(optimizer, views, forc
 
 def test_separate_parts_of_one_array_keep_the_kernel():
     weights = lay_out(np.ones((2, 9), np.float32))
-    for _ in range(2):  # The spy also sees a kernel being loaded, so count on the second run.
-        with kernels_on() as launched:
-            train(optim.SGD, {}, list(weights), [np.ones((2, 9), np.float32)], np.float32)
+    with kernels_on() as launched:
+        train(optim.SGD, {}, list(weights), [np.ones((2, 9), np.float32)], np.float32)
     assert launched == ["update"]
-    np.testing.assert_allclose(weights, 0.8, 1e-6)
+    np.testing.assert_allclose(weights, 0.9, 1e-6)
 
 
 def test_another_optimizers_option_does_not_turn_weight_decay_off():
