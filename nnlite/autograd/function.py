@@ -65,6 +65,10 @@ class FunctionCtx:
         def __setattr__(self, name: str, value: Any) -> None: ...
 
 
+def _no_backward(*_: Any) -> Any:
+    raise NotImplementedError("backward: got a Function with no backward method, expected one")
+
+
 class Function:
     """An op of your own. Write two static methods, and call it through `apply`.
 
@@ -74,7 +78,7 @@ class Function:
     """
 
     forward: ClassVar[Callable[..., Any]]
-    backward: ClassVar[Callable[..., Any]]
+    backward: ClassVar[Callable[..., Any]] = _no_backward
     #: If `setup_context(ctx, inputs, output)` is defined, `forward` takes no ctx.
     setup_context: ClassVar[Callable[..., None] | None] = None
     #: `jvp(ctx, *tangents)` serves forward mode. Without it, `backward` is transposed.

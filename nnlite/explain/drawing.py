@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 import sys
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +25,10 @@ _STYLES = {
 }
 
 
+class NoGraphviz(RuntimeError):
+    """The dot program is not installed."""
+
+
 @dataclass(eq=False)
 class Box:
     kind: str
@@ -38,8 +42,8 @@ class Box:
 class Drawing(Report):
     """Print it for text. In a notebook it shows as a picture."""
 
-    def __init__(self, boxes: list[Box]) -> None:
-        self._boxes = boxes
+    def __init__(self, boxes: list[Box], note: str = "") -> None:
+        self._boxes, self._note = boxes, note
 
     def __str__(self) -> str:
         numbers = itertools.count(1)
@@ -50,10 +54,11 @@ class Drawing(Report):
             for box in self._boxes
         ]
         width = min(max(map(len, heads)), 60)
-        return "\n".join(
+        lines = [
             f"{head:{width}}  {'  '.join(box.facts)}"
             for head, box in zip(heads, self._boxes, strict=True)
-        )
+        ]
+        return "\n".join([*lines, self._note] if self._note else lines)
 
     def dot(self) -> str:
         """The graph in Graphviz's language."""
@@ -62,6 +67,8 @@ class Drawing(Report):
             "digraph tape {",
             '  node [shape=box, style="rounded,filled", fontname="Helvetica", fontsize=11];',
         ]
+        if self._note:
+            lines.append(f'  label="{_escaped(self._note)}"; fontcolor="#b91c1c";')
         for box, i in number.items():
             title = " = ".join(filter(None, [box.name, box.op]))
             label = "\\n".join(
@@ -80,7 +87,7 @@ class Drawing(Report):
         try:
             return str(graphviz.Source(self.dot()).pipe(format="svg", encoding="utf-8"))
         except graphviz.ExecutableNotFound as error:
-            raise RuntimeError(
+            raise NoGraphviz(
                 "draw: SVG needs Graphviz's dot program: apt install graphviz, "
                 "or brew install graphviz"
             ) from error
@@ -97,8 +104,9 @@ class Drawing(Report):
     def _repr_svg_(self) -> str | None:
         try:
             return self.svg()
-        except (ImportError, RuntimeError):
-            return None  # The notebook shows the text instead.
+        except (ImportError, NoGraphviz) as missing:
+            warnings.warn(f"{missing}. Showing text instead", stacklevel=1)
+            return None
 
 
 def _escaped(text: str) -> str:
@@ -132,7 +140,8 @@ def draw(
     }
     known = {x: name for name, x in reversed(variables.items()) if issubclass(type(x), Tensor)}
     known |= of_parameters | {x: name for name, x in (names or {}).items()}
-    return Drawing(_Layout(graph, known, fold(graph, of_parameters, max_boxes)).boxes)
+    layout = _Layout(graph, known, fold(graph, of_parameters, max_boxes))
+    return Drawing(layout.boxes, layout.note)
 
 
 class _Layout:
@@ -150,9 +159,11 @@ class _Layout:
             _is_small(shape) for shape in shapes[:-1] or shapes
         )
         self.grads: dict[Place, Tensor] = {}
-        # A Function whose backward is broken, or not written yet, can still be drawn.
-        with contextlib.suppress(Exception):
+        self.note = ""
+        try:
             self.grads = (worth_a_pass and graph.gradients(keep_inner=True)) or {}
+        except Exception as error:  # A graph is most worth seeing when its backward is broken.
+            self.note = printable(f"No gradients: backward raised {type(error).__name__}: {error}")
         self.box_of: dict[Op | Tensor, Box] = {}
         self.boxes: list[Box] = []
         for title, ops in runs:

@@ -85,7 +85,8 @@ def test_without_graphviz_a_notebook_falls_back_to_text(monkeypatch):
     pytest.importorskip("graphviz")
     monkeypatch.setenv("PATH", "")
     drawing = draw(nnlite.ones(1))
-    assert drawing._repr_svg_() is None
+    with pytest.warns(UserWarning, match="install graphviz"):
+        assert drawing._repr_svg_() is None
     with pytest.raises(RuntimeError, match="install graphviz"):
         drawing.svg()
 
@@ -118,4 +119,7 @@ def test_a_function_with_no_backward_yet_is_drawn():
         forward = staticmethod(lambda ctx, x: 2 * x)
 
     x = nnlite.ones(1, requires_grad=True)
-    assert "Twice(x)" in str(draw(Twice.apply(x)))
+    drawing = draw(Twice.apply(x))
+    assert "Twice(x)" in str(drawing)
+    for form in str(drawing), drawing.dot():
+        assert "backward raised NotImplementedError" in form
