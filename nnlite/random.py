@@ -33,9 +33,9 @@ def fork_rng(
     devices: object = None, enabled: bool = True, device_type: str = "cuda"
 ) -> Iterator[None]:
     """After this block, the default generator is as it was before."""
-    before = vars(default_generator).copy()
+    before = vars(default_generator._here).copy()
     try:
         yield
     finally:
         if enabled:
-            vars(default_generator).update(before)
+            vars(default_generator._here).update(before)

@@ -4,8 +4,10 @@ bfloat16 comes from ml_dtypes, which can take a second to import, so it loads on
 gives it the kind "V". A tensor holds no other dtype of that kind, so a float's kind is in "fV".
 """
 
+import contextlib
 import functools
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,6 +42,13 @@ _CLASSES = {type(dtype) for dtype in (bool_, uint8, int32, int64, float16, float
 _default = float32
 
 
+class _ThisThread(threading.local):
+    default: DType | None = None
+
+
+_this_thread = _ThisThread()
+
+
 def named(dtype: Any) -> DType:
     """`np.dtype`, which also knows "bfloat16"."""
     if isinstance(dtype, str) and dtype == "bfloat16":
@@ -64,7 +73,7 @@ def float_info(dtype: DType) -> Any:
 
 def get_default_dtype() -> DType:
     """The dtype of Python floats, of new parameters, and of integers once they are divided."""
-    return _default
+    return _default if _this_thread.default is None else _this_thread.default
 
 
 def set_default_dtype(dtype: DType, /) -> None:
@@ -72,7 +81,20 @@ def set_default_dtype(dtype: DType, /) -> None:
     global _default
     if checked("set_default_dtype", dtype).kind not in "fV":
         raise TypeError(f"set_default_dtype: got {dtype}, expected a float dtype")
-    _default = named(dtype)
+    if _this_thread.default is None:
+        _default = named(dtype)
+    else:
+        _this_thread.default = named(dtype)
+
+
+@contextlib.contextmanager
+def local_default_dtype(dtype: DType) -> Iterator[None]:
+    """Another default within a block, which other threads do not see."""
+    before, _this_thread.default = _this_thread.default, dtype
+    try:
+        yield
+    finally:
+        _this_thread.default = before
 
 
 def checked(op: str, dtype: Any) -> DType:
@@ -108,7 +130,7 @@ def promote(*tiers: Iterable[DType]) -> DType:
     int64 * float32 is float32, where NumPy would give float64.
     """
     result = _promoted(*map(frozenset, tiers))
-    return _default if result is None else result
+    return get_default_dtype() if result is None else result
 
 
 @functools.cache
@@ -128,4 +150,4 @@ def of_number(number: Any) -> DType:
     """The dtype of a Python or NumPy scalar, which has a kind but no say in the width."""
     if isinstance(number, (bool, np.bool_)):
         return bool_
-    return int64 if isinstance(number, (int, np.integer)) else _default
+    return int64 if isinstance(number, (int, np.integer)) else get_default_dtype()

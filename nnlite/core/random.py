@@ -7,6 +7,7 @@ from those two, so the state is trivial to save, and the same on every device.
 from __future__ import annotations
 
 import contextlib
+import copy
 import operator
 import os
 import random
@@ -26,6 +27,13 @@ _64_BITS = 2**64 - 1
 _drawing = threading.Lock()
 
 
+class _ThisThread(threading.local):
+    default: Generator | None = None
+
+
+_this_thread = _ThisThread()
+
+
 def _scramble(x: int) -> int:
     """SplitMix64's step: nearby integers give unrelated ones."""
     x = (x + 0x9E3779B97F4A7C15) & _64_BITS
@@ -38,6 +46,9 @@ class Generator:
     """A stream of random draws. One generator serves every device."""
 
     device = CPU
+    _seed: int
+    _draws: int
+    _children: int
 
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.manual_seed(0)
@@ -52,11 +63,11 @@ class Generator:
 
     def initial_seed(self) -> int:
         """The seed that the stream started from."""
-        return self._seed
+        return self._here._seed
 
     def get_state(self) -> tuple[int, int]:
         """The seed and the number of draws so far."""
-        return self._seed, self._draws
+        return self._here._seed, self._here._draws
 
     @event("seed")
     def set_state(self, state: Sequence[int]) -> Self:
@@ -64,16 +75,22 @@ class Generator:
         if len(state) == 16:  # As bytes, from `nnlite.random.get_rng_state`.
             state = struct.unpack("<2Q", bytes(map(int, state)))
         seed, draws = map(operator.index, state)
-        self._seed, self._draws, self._children = seed & _64_BITS, draws, 0
+        here = self._here
+        here._seed, here._draws, here._children = seed & _64_BITS, draws, 0
         return self
 
     def _spawn_key(self) -> tuple[int, int]:
         """Two numbers that tell apart the things made from this stream, at the cost of no draw."""
-        self._children += 1
-        return self._draws, self._children
+        self._here._children += 1
+        return self._here._draws, self._here._children
+
+    @property
+    def _here(self) -> Generator:
+        """Where this thread keeps the state."""
+        return _this_thread.default if _this_thread.default and self is default_generator else self
 
 
-default_generator = Generator()
+default_generator: Generator = Generator()
 default_generator.seed()
 
 
@@ -85,7 +102,7 @@ def manual_seed(seed: int) -> Generator:
 @event("key")
 def next_key(generator: Generator | None = None) -> tuple[int, int]:
     """Count one draw, and return its key as two 32-bit words."""
-    generator = generator or default_generator
+    generator = (generator or default_generator)._here
     with _drawing:
         seed, draws = generator._seed, generator._draws
         generator._draws += 1
@@ -107,9 +124,19 @@ def subseed(seed: int, *path: int) -> int:
 
 
 @contextlib.contextmanager
+def local_draws() -> Iterator[None]:
+    """Within a block, this thread draws from a copy of the default generator, and seeds that."""
+    before, _this_thread.default = _this_thread.default, copy.copy(default_generator._here)
+    try:
+        yield
+    finally:
+        _this_thread.default = before
+
+
+@contextlib.contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
     """Seed nnlite's, Python's and NumPy's global generators for a block, and then put them back."""
-    ours, pythons = vars(default_generator).copy(), random.getstate()
+    ours, pythons = vars(default_generator._here).copy(), random.getstate()
     numpys: Any = np.random.get_state(legacy=False)
     if numpys["bit_generator"] == "MT19937":  # NumPy reads a list several times faster.
         numpys["state"]["key"] = numpys["state"]["key"].tolist()
@@ -119,7 +146,7 @@ def seeded_globals(seed: int) -> Iterator[None]:
         np.random.seed(seed & 0xFFFFFFFF)
         yield
     finally:
-        vars(default_generator).update(ours)
+        vars(default_generator._here).update(ours)
         random.setstate(pythons)
         np.random.set_state(numpys)
 

@@ -17,12 +17,12 @@ from nnlite.core import dtypes
 from nnlite.core.device import Array, is_array
 from nnlite.core.grad_mode import enable_grad
 from nnlite.core.nested import leaves, map_named
-from nnlite.core.random import Generator, default_generator
+from nnlite.core.random import Generator, default_generator, local_draws
 from nnlite.core.tensor import Tensor
 from nnlite.nn.module import Module
 from nnlite.ops.creation import as_tensor, tensor, zeros_like
 
-#: A check borrows the default dtype and the generators, so two threads must take turns.
+#: A check rewinds NumPy's global generator, so two threads must take turns.
 _turn = threading.RLock()
 
 
@@ -131,7 +131,8 @@ def isolated(
     fn: Callable[..., Any], inputs: Sequence[Any], wrt: Collection[int]
 ) -> Iterator[Subject]:
     """`fn(*inputs)` on float64 copies. Every run starts from the same buffers and random state."""
-    with _turn:
+    # Tensors that `fn` makes for itself must be float64 too.
+    with _turn, local_draws(), dtypes.local_default_dtype(dtypes.float64):
         yield from _isolated(fn, inputs, wrt)
 
 
@@ -156,14 +157,10 @@ def _isolated(
             raise TypeError(f"gradcheck: got {got} from float64 inputs, expected float64 tensors")
         return results
 
-    # Tensors that `fn` makes for itself must be float64 too.
-    default = dtypes.get_default_dtype()
-    dtypes.set_default_dtype(dtypes.float64)
     try:
         with enable_grad(), np.errstate(all="ignore"):
             yield Subject(run, copies.leaves)
     finally:
-        dtypes.set_default_dtype(default)
         copies.rewind()
 
 

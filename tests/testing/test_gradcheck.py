@@ -329,6 +329,22 @@ def test_threads_that_check_at_once_take_turns():
     assert nnlite.get_default_dtype() == nnlite.float32
 
 
+def test_another_thread_keeps_its_dtype_and_its_draws():
+    drawn = []
+
+    def fn(x):
+        drawn.append(pool.submit(nnlite.rand, 1).result())
+        return F.dropout(x * nnlite.rand(2))
+
+    x = randn(2)[0]
+    nnlite.manual_seed(5)
+    with ThreadPoolExecutor(1) as pool:
+        assert gradcheck(fn, x)
+    nnlite.manual_seed(5)
+    assert len(drawn) > 2
+    assert all(y.dtype == nnlite.float32 and y.equal(nnlite.rand(1)) for y in drawn)
+
+
 def test_only_property_checks_need_hypothesis():
     program = """
 import sys
