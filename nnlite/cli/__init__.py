@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from nnlite.cli import arguments, export, info, messages, predict, run, train
+from nnlite.core.files import is_closed_pipe
 
 __all__ = ["main"]
 
@@ -25,10 +26,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         messages.say("Interrupted")
         return 130
-    except BrokenPipeError:  # `head` has seen enough. Python must not try to flush the rest.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
     except _BAD_INPUT as error:
+        if is_closed_pipe(error):  # `head` has seen enough. Python must not try to flush the rest.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
         messages.say(f"nnlite: error: {messages.explain(error)}")
         return 1
     return 0

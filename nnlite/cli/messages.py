@@ -20,7 +20,7 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    with contextlib.suppress(BrokenPipeError):
+    with contextlib.suppress(OSError):  # Its reader has gone.
         print(printable(text), file=sys.stderr, flush=True)
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from nnlite.cli.messages import flag
-from nnlite.core.files import atomic_write, copy_file, locked
+from nnlite.core.files import atomic_write, copy_file, locked, rename
 from nnlite.train import read_checkpoint
 from nnlite.train.callbacks.run_folder import BEST, FILES, LAST, lock_folder
 
@@ -102,7 +102,7 @@ def claimed(args: Namespace, resumed: Path | None) -> Iterator[Path]:
                 if not (folder / LAST).exists():
                     shutil.rmtree(folder, ignore_errors=True)
                 raise
-            folder.rename(out / _FINISHED)
+            rename(folder, out / _FINISHED)
             _copy_up(out)
 
 
@@ -119,7 +119,8 @@ def _copy_up(out: Path) -> None:
     for folder in _replacements(out).values():
         shutil.rmtree(folder)
     shutil.rmtree(spent := out / f"{_FINISHED}.spent", ignore_errors=True)
-    shutil.rmtree(new.rename(spent))
+    rename(new, spent)
+    shutil.rmtree(spent)
 
 
 def _new_folder() -> Path:

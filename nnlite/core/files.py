@@ -5,6 +5,8 @@ import errno
 import os
 import shutil
 import stat
+import sys
+import time
 from collections.abc import Iterator
 from typing import IO, TypeAlias
 
@@ -22,6 +24,15 @@ _SIGNATURES = {
 }
 
 
+#: How many seconds a scanner, an indexer or a reader gets to close a file that is to be replaced.
+_PATIENCE = 3.0
+_UNPLACED = ".unplaced"
+
+
+class FileInUseError(PermissionError):
+    """Another program has the file open, and Windows replaces no such file."""
+
+
 def recognise(content: bytes) -> str | None:
     """What a file is, if its first bytes show one of the kinds that people pass by mistake."""
     if not content:
@@ -37,7 +48,8 @@ def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
     """A binary file that replaces `path` only once all of it is on disk.
 
     The bytes go to a hidden draft beside `path`. It has a fixed name, so the next write clears
-    what a killed one left, and a lock, so two writers take turns.
+    what a killed one left, and a lock, so two writers take turns. If `path` is in use, the
+    finished draft is kept beside it, where `newest` finds it, and `FileInUseError` is raised.
     """
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device stays one.
@@ -48,12 +60,43 @@ def atomic_write(path: PathLike) -> Iterator[IO[bytes]]:
     except OSError as error:
         if error.errno is None:
             raise
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+        kind = FileInUseError if isinstance(error, FileInUseError) else OSError
+        raise kind(error.errno, error.strerror, os.fspath(path)) from error
+
+
+def newest(path: PathLike) -> PathLike:
+    """`path`, or the draft that could not replace it because it was in use."""
+    unplaced = os.path.realpath(path) + _UNPLACED
+    with contextlib.suppress(OSError):
+        if os.stat(unplaced).st_mtime_ns >= os.stat(path).st_mtime_ns:
+            return unplaced
+    return path
+
+
+def rename(source: PathLike, target: PathLike, patience: float | None = None) -> None:
+    """`os.replace`, which on Windows waits a little for others to close what is in its way."""
+    deadline = time.monotonic() + (_PATIENCE if patience is None else patience)
+    while True:
+        try:
+            return os.replace(source, target)
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in (5, 32):  # Access denied, sharing violation.
+                raise
+            if time.monotonic() >= deadline:
+                message = "Another program has it open"
+                raise FileInUseError(errno.EACCES, message, os.fspath(target)) from error
+        time.sleep(0.02)
+
+
+def is_closed_pipe(error: BaseException) -> bool:
+    """Whether a write failed because its reader has gone. Windows says "Invalid argument"."""
+    invalid = isinstance(error, OSError) and error.errno == errno.EINVAL and not error.filename
+    return isinstance(error, BrokenPipeError) or (invalid and sys.platform == "win32")
 
 
 def copy_file(source: PathLike, target: PathLike) -> None:
     """Replace `target` with a copy of `source`, atomically."""
-    with open(source, "rb") as original, atomic_write(target) as file:
+    with open(newest(source), "rb") as original, atomic_write(target) as file:
         shutil.copyfileobj(original, file)
 
 
@@ -98,7 +141,7 @@ def _replace(target: str) -> Iterator[IO[bytes]]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(draft, target)
+            _put_in_place(draft, target)
         except BaseException:
             with contextlib.suppress(OSError):
                 os.unlink(draft)
@@ -109,3 +152,15 @@ def _replace(target: str) -> Iterator[IO[bytes]]:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _put_in_place(draft: str, target: str) -> None:
+    unplaced = target + _UNPLACED
+    try:
+        rename(draft, target, 0 if os.path.exists(unplaced) else None)  # One wait is enough.
+    except FileInUseError as error:
+        rename(draft, unplaced)
+        error.strerror = f"{error.strerror}, so the new one is {os.path.basename(unplaced)}"
+        raise
+    with contextlib.suppress(OSError):
+        os.unlink(unplaced)

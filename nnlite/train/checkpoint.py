@@ -6,12 +6,13 @@ import collections
 import contextlib
 import copy
 import json
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnlite import serialization
-from nnlite.core.files import PathLike
+from nnlite.core.files import FileInUseError, PathLike, newest
 from nnlite.core.tensor import Tensor
 from nnlite.nn.module import Module
 from nnlite.train import logs
@@ -32,7 +33,7 @@ class CheckpointError(ValueError):
 def read_checkpoint(path: PathLike) -> dict[str, Any]:
     """A checkpoint's contents, on the CPU: "model", "user_data", "progress" and the rest."""
     try:
-        state = serialization.load(path, map_location="cpu")
+        state = serialization.load(newest(path), map_location="cpu")
     except ValueError as error:
         raise CheckpointError(str(error)) from error
     if not isinstance(state, dict) or not isinstance(state.get("format"), str):
@@ -65,7 +66,10 @@ def write_checkpoint(state: Mapping[str, Any], path: PathLike, rows: int | None)
         start = 0 if rows is None else max(len(progress[name]) - rows, 0)
         text = json.dumps(progress[name][start:], default=lambda x: x.tolist())
         progress[name] = {"start": start, "rows": text}
-    serialization.save({**state, "progress": progress}, path)
+    try:
+        serialization.save({**state, "progress": progress}, path)
+    except FileInUseError as error:  # Nothing is lost: `read_checkpoint` takes the newest.
+        warnings.warn(f"{path}: {error.strerror}", stacklevel=1)
 
 
 def _unpack_histories(progress: dict[str, Any], folder: Path) -> None:

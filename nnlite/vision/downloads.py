@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
-from nnlite.core.files import PathLike
+from nnlite.core.files import PathLike, rename
 from nnlite.serialization import MapLocation, load
 
 _folder: PathLike | None = None
@@ -28,7 +28,7 @@ def download(url: str, path: Path, checksum: str, again: bool = False) -> Path:
             pooch.HTTPDownloader(timeout=30)(url, draft := os.path.join(folder, path.name), None)
             if not pooch.file_hash(draft, algorithm).startswith(digits):
                 raise ValueError(f"{url} has the wrong checksum. It was not kept")
-            os.replace(draft, path)
+            rename(draft, path)
     except OSError as error:
         raise OSError(
             f"cannot download {url} ({type(error).__name__}). If you are offline, put it at {path}"

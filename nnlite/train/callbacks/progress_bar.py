@@ -83,7 +83,7 @@ class ProgressBar(Callback):
                 print(line, file=sys.stderr, flush=True)
             else:
                 self._bar.write(line, file=sys.stderr)
-        except BrokenPipeError:  # Ctrl-C also ends `tee`, and the run has yet to save.
+        except OSError:  # Ctrl-C also ends `tee`, and the run has yet to save.
             pass
 
     def close(self) -> None:

@@ -10,12 +10,13 @@ import contextlib
 import filecmp
 import io
 import itertools
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnlite import serialization
-from nnlite.core.files import PathLike, atomic_write, copy_file, locked
+from nnlite.core.files import PathLike, atomic_write, copy_file, locked, newest
 from nnlite.train import logs, step_log
 from nnlite.train.callbacks.base import Callback
 from nnlite.train.checkpoint import CheckpointError, read_checkpoint, write_checkpoint
@@ -276,7 +277,7 @@ def _located(path: Path) -> Path:
 def _stamp(path: Path) -> object:
     """What changes when a file is replaced, or None if there is no such file."""
     with contextlib.suppress(FileNotFoundError):
-        status = path.stat()
+        status = os.stat(newest(path))
         return status.st_ino, status.st_mtime_ns, status.st_size
     return None
 
