@@ -27,5 +27,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.with-%: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e ".[$*]"
+	$(BIN)/python -m pip install --quiet $(PIP_OPTIONS) -e ".[$*]"
 	touch $@
