@@ -33,6 +33,9 @@ leave arrays that share memory to the definition, which edits them in turn.
 
 The CPU also has `DRAWS[name](stream, shape, *numbers)`, which gives in float32 what that method of
 a fresh NumPy generator would, or None with the stream untouched.
+
+Any of these may raise `UnavailableError`, with nothing changed, which also leaves the call to the
+definition.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -50,3 +53,7 @@ Clip: TypeAlias = Callable[..., bool]
 Update: TypeAlias = Callable[
     [list[Array], list[Array], dict[str, list[Array]], list[int], Mapping[str, Any]], bool
 ]
+
+
+class UnavailableError(RuntimeError):
+    """Kernels cannot run on this machine. They have said why, and turned `settings.enabled` off."""

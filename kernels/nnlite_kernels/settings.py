@@ -3,8 +3,11 @@
 import os
 import threading
 
-#: False leaves every op to its definition.
+#: False leaves every op to its definition. Kernels that find they cannot run make it so.
 enabled = os.environ.get("NNLITE_KERNELS", "1") != "0"
+
+#: Whether the CPU's kernels have found that out yet. They wait for work that is large enough.
+tried = False
 
 #: True makes kernels accept work that is too small to pay for them, so that tests reach them.
 forced = False

@@ -21,7 +21,7 @@ from nnlite.capturing import fusing, replaying
 from nnlite.capturing.recording import Recording
 from nnlite.capturing.steps import CaptureError, Step, Value, declared, without_dead
 from nnlite.core.numerics import without_warnings
-from nnlite_kernels import settings
+from nnlite_kernels import cpu, settings
 from nnlite_kernels.cpu import plans
 
 #: The most bytes that are worth copying into a home: for a launch, and for an argument's views.
@@ -46,7 +46,7 @@ class Program:
                 self._homes[value] = array
         self._given = [*self.inputs, *self._homes]
         steps = without_dead(steps, self._outputs)
-        self._lowers = settings.enabled and not recording.exact
+        self._lowers = settings.enabled and not recording.exact and not cpu.problem()
         if self._lowers:
             steps = fusing.fused([s for s in steps if not self._fold(s)], self._outputs)
 

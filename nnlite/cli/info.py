@@ -8,11 +8,15 @@ from nnlite.cli.messages import printable, say
 
 
 def run(args: Namespace) -> None:
-    from importlib.metadata import version
+    from importlib.metadata import distributions
 
     from nnlite_kernels import cpu, settings
 
+    def version(package: str) -> str:
+        return next((found.version for found in distributions(name=package)), "not installed")
+
     host = cpu.describe()
+    off = cpu.problem() if settings.enabled else "NNLITE_KERNELS=0"
     facts = {
         "nnlite": nnlite.__version__,
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
@@ -20,7 +24,7 @@ def run(args: Namespace) -> None:
         "cpu": host["cpu"],
         "vector width": f"{host['lanes']} floats",
         "threads": host["threads"],
-        "kernels": f"cached in {host['cache']}" if settings.enabled else "off (NNLITE_KERNELS=0)",
+        "kernels": f"off ({off})" if off else f"cached in {host['cache']}",
         "cuda": nnlite.cuda.describe(),
     }
     for name, value in facts.items():

@@ -1,6 +1,7 @@
 """The one place where a kernel may stand in for a definition.
 
 `nnlite_kernels` states the contract. NNLITE_KERNELS=0 in the environment turns them all off.
+So does the first launch, if it finds that they cannot run on this machine.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import functools
 import importlib
 import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +27,7 @@ from nnlite.core.op import Formula, Op, Options
 from nnlite.core.primitives import ADD, CAST
 from nnlite.core.tensor_base import TensorBase, wrap
 from nnlite.core.variadic import Variadic
-from nnlite_kernels import interrupts, settings
+from nnlite_kernels import UnavailableError, interrupts, settings
 from nnlite_kernels.expressions import BASIC
 from nnlite_kernels.settings import LARGE, SMALL
 
@@ -48,6 +49,14 @@ def _back_end(on_host: bool) -> ModuleType:
         return importlib.import_module("nnlite_kernels.cpu" if on_host else "nnlite_kernels.cuda")
 
 
+def _offer(kernel: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    """What a kernel returns, or None if it turns out that none can run."""
+    try:
+        return kernel(*arguments, **options)
+    except UnavailableError:
+        return None
+
+
 def stand_in(op: Op, arrays: Sequence[Any], needs: Sequence[Any], options: Options) -> Any:
     """An op's value and its first-order backward, or None to leave the call to the op itself."""
     for first in arrays:
@@ -59,8 +68,14 @@ def stand_in(op: Op, arrays: Sequence[Any], needs: Sequence[Any], options: Optio
         return _in_float32(op, first.dtype, arrays, needs, options)
     if not settings.enabled:
         return None
-    if kernel := _back_end(isinstance(first, np.ndarray)).OPS.get(op.name):
-        found = kernel(*arrays, **options)
+    if kernel := _back_end(on_host := isinstance(first, np.ndarray)).OPS.get(op.name):
+        try:  # `_offer`, without the cost of a call.
+            found = kernel(*arrays, **options)
+        except UnavailableError:
+            return None
+        # Its backward may be the first to launch, when it is too late to turn to the definition.
+        if found and on_host and not settings.tried and any(needs) and _back_end(True).problem():
+            return None
     elif op.kind == "elementwise":
         size = first.size
         for x in arrays:
@@ -85,7 +100,8 @@ def _generated(op: Op, operands: Sequence[Any], options: Options, least: int) ->
         loop = tracing.value(_back_end(True), op, signature, tuple(options))
     except TypeError:  # An option that cannot be hashed, such as a list.
         return None
-    return loop and (loop(*arrays)[0], None)
+    results = loop and _offer(loop, *arrays)
+    return results and (results[0], None)
 
 
 def stand_in_backward(op: Op, needs: Sequence[bool], grads: list[Any], known: Options) -> Any:
@@ -102,7 +118,8 @@ def stand_in_backward(op: Op, needs: Sequence[bool], grads: list[Any], known: Op
     if op.kind == "elementwise" and (found := _generated_backward(op, tuple(needs), g, known)):
         return found
     if op.name == "reshape":  # On tensors, a copy would be kept equal to g for nothing.
-        return [wrap(_back_end(True).reshaped(g, known["input_shape"]))]
+        copy = _offer(_back_end(True).reshaped, g, known["input_shape"])
+        return None if copy is None else [wrap(copy)]
     if type(op) not in (Op, Variadic):
         return None
     # Given tensors, the derivatives go through the seam one op at a time.
@@ -121,7 +138,9 @@ def _generated_backward(op: Op, needs: tuple[bool, ...], g: Array, known: Option
     if traced is None:
         return None
     loop, places = traced
-    results = loop(*arrays, follows_first=True) if loop.dtypes else []
+    results = _offer(loop, *arrays, follows_first=True) if loop.dtypes else []
+    if results is None:
+        return None
     return [i if i is None else wrap(g) if i < 0 else wrap(results[i], False) for i in places]
 
 
@@ -158,7 +177,8 @@ def add_gradients(total: Tensor, term: Tensor) -> Tensor:
     if total._memory.shared or mode.recording or mode.interceptor or type(a) is not np.ndarray:
         summed: Tensor = ADD(total, term)
         return summed
-    if settings.enabled and a.dtype == float32 and (a.size >= 2 * LARGE or settings.forced):
+    is_large = a.size >= 2 * LARGE or settings.forced
+    if is_large and settings.enabled and a.dtype == float32 and not _back_end(True).problem():
         _back_end(True).add_into(a, b)
     else:
         without_warnings().run(np.add, a, b, a)
@@ -230,7 +250,7 @@ def _converted(x: Any, source: DType, target: DType) -> Any:
 def run_draw(name: str, dtype: DType, *arguments: Any) -> Array | None:
     """Let a kernel draw a stream's numbers on the host. None leaves them to NumPy."""
     takes = settings.enabled and dtype == float32
-    return _back_end(True).DRAWS[name](*arguments) if takes else None
+    return _offer(_back_end(True).DRAWS[name], *arguments) if takes else None
 
 
 def run_update(
@@ -249,7 +269,7 @@ def run_update(
         return False
     back_end = _back_end(isinstance(params[0], np.ndarray))
     kernel = back_end.UPDATES.get(name)
-    if kernel is not None and kernel(params, grads, slots, steps, options):
+    if kernel is not None and _offer(kernel, params, grads, slots, steps, options):
         last.kernel = name
         return True
     return updates_are_held(params[0])
@@ -263,4 +283,4 @@ def updates_are_held(param: Array) -> bool:
 def run_clip(name: str, grads: list[Array], **limits: Any) -> bool:
     """Let a kernel clip gradients of one device and dtype. False leaves them to the definition."""
     on_host = isinstance(grads[0], np.ndarray)
-    return settings.enabled and _back_end(on_host).CLIPS[name](grads, **limits)
+    return settings.enabled and bool(_offer(_back_end(on_host).CLIPS[name], grads, **limits))

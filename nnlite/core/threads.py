@@ -2,7 +2,7 @@
 
 
 def get_num_threads() -> int:
-    """The number of threads. By default, the cores that this process may use."""
+    """The number of threads. By default, the performance cores that this process may use."""
     from nnlite_kernels import cpu
 
     return cpu.get_num_threads()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnlite.core.threads import get_num_threads, set_num_threads
+from nnlite_kernels.cpu.runtime.threads import threads_asked_for
 
 
 def own_cores() -> list[int]:
@@ -20,7 +21,7 @@ def take_share(rank: int, places: Sequence[Any]) -> None:
     neighbours = [other for other, place in enumerate(places) if place[0] == machine]
     # A launcher that binds each rank to cores of its own has shared them out already.
     rivals = sum(not set(cores).isdisjoint(places[other][1]) for other in neighbours)
-    if "NNLITE_NUM_THREADS" not in os.environ:
+    if not threads_asked_for():
         set_num_threads(max(1, get_num_threads() // rivals))
     if len(gpus := _visible_gpus()) > 1:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[neighbours.index(rank) % len(gpus)]

@@ -133,10 +133,15 @@ def test_a_whole_step_matches_float64(tasks):
 
 def test_four_threads_train_to_the_same_bits_as_one():
     alone, *models = (network(nnlite.float32, 0) for _ in range(5))
-    expected = [x.tobytes() for x in train(alone, 30)]
-    with ThreadPoolExecutor(4) as threads:
-        for result in threads.map(train, models, [30] * 4):
-            assert [x.tobytes() for x in result] == expected
+    usual = nnlite.get_num_threads()
+    nnlite.set_num_threads(2)
+    try:
+        expected = [x.tobytes() for x in train(alone, 30)]
+        with ThreadPoolExecutor(4) as threads:
+            for result in threads.map(train, models, [30] * 4):
+                assert [x.tobytes() for x in result] == expected
+    finally:
+        nnlite.set_num_threads(usual)
 
 
 #: These only put another formula in the loops of relu, LSTM or Adam, so quick runs leave them out.

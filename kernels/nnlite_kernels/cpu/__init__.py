@@ -24,6 +24,7 @@ from nnlite_kernels.cpu import (
 from nnlite_kernels.cpu.elementwise import Loop, add_into
 from nnlite_kernels.cpu.layout import reshaped
 from nnlite_kernels.cpu.runtime import host
+from nnlite_kernels.cpu.runtime.launcher import problem
 from nnlite_kernels.cpu.runtime.threads import get_num_threads, set_num_threads
 from nnlite_kernels.cpu.updates import rules
 
@@ -36,6 +37,7 @@ __all__ = [
     "add_into",
     "describe",
     "get_num_threads",
+    "problem",
     "reshaped",
     "set_num_threads",
 ]

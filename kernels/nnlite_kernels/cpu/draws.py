@@ -132,6 +132,7 @@ def uniform(stream: Any, shape: tuple[int, ...], low: float, high: float, most: 
         return None
     y = empty(shape)
     n_tasks = count_tasks(y.size, FEWEST // 2)
+    _uniform.linked()  # If that fails, the stream must not have moved.
     words = _words(stream, [span(task, n_tasks, y.size, 1)[0] for task in range(n_tasks)])
     _uniform.launch(n_tasks, words, low, high - low, most, y, y.size)
     return y

@@ -1,6 +1,5 @@
-"""The thread pool, and how many threads it has."""
+"""The thread pool."""
 
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 
 from nnlite_kernels import cpu
-from nnlite_kernels.cpu.runtime import Longs, host, kernel
+from nnlite_kernels.cpu.runtime import Longs, kernel
 from nnlite_kernels.cpu.runtime.language import atomic_add, atomic_load, pause
 from tests.kernels.harness import kernels_on
 
@@ -56,24 +55,3 @@ def test_a_wrong_thread_count_changes_nothing(count):
     with pytest.raises((ValueError, TypeError)):
         cpu.set_num_threads(count)
     assert cpu.describe()["threads"] == before
-
-
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({}, 6),
-        ({"cpu.max": "max 100000"}, 6),
-        ({"cpu.max": "250000 100000"}, 3),
-        ({"cpu.max": "900000 100000"}, 6),
-        ({"pods/cpu.max": "20000 100000", "pods/ours/cpu.max": "400000 100000"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, 2),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 6),
-    ],
-)
-def test_the_default_respects_affinity_and_quotas(files, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (files | {"proc/self/cgroup": "0::/pods/ours"}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert host.usable_processors(tmp_path) == expected

@@ -1,11 +1,10 @@
-"""What this machine offers: vector registers and processors."""
+"""What this machine offers: vector registers and instructions."""
 
+import contextlib
 import functools
 import importlib
-import math
 import os
 import platform
-from collections.abc import Iterator
 from pathlib import Path
 
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
@@ -31,44 +30,18 @@ CACHE_LINE, PAGE = 16, 1024
 @functools.cache
 def has_bfloat16() -> bool:
     """Whether vectors have a dot product of bfloat16 pairs, as AVX-512 BF16 gives them."""
-    import llvmlite.binding as llvm
+    try:
+        import llvmlite.binding as llvm
 
-    return AVX512 and bool(llvm.get_host_cpu_features().get("avx512bf16"))
-
-
-def usable_processors(root: Path = Path("/")) -> int:
-    """The processors that this process may run on, less what a container's quota withholds."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    allowed = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return min([allowed, *_quotas(root)])
-
-
-def _quotas(root: Path) -> Iterator[int]:
-    """The CPU limit of each control group that holds this process, in version 1 or 2."""
-    mount = root / "sys/fs/cgroup"
-    groups = [line.split(":", 2)[-1] for line in _read(root / "proc/self/cgroup").splitlines()]
-    paths = {Path(group.lstrip("/")) for group in ["", *groups]}
-    for group in paths.union(*(path.parents for path in paths)):
-        old = mount / "cpu" / group
-        for text in (
-            _read(mount / group / "cpu.max"),
-            _read(old / "cpu.cfs_quota_us") + " " + _read(old / "cpu.cfs_period_us"),
-        ):
-            match text.split():
-                case [quota, period] if quota.isdigit():
-                    yield max(1, math.ceil(int(quota) / int(period)))
+        return AVX512 and bool(llvm.get_host_cpu_features().get("avx512bf16"))
+    except (ImportError, OSError, RuntimeError):  # If LLVM is missing, the first launch says so.
+        return False
 
 
 def cpu_name() -> str:
     """The processor's model, as its maker calls it."""
-    for line in _read(Path("/proc/cpuinfo")).splitlines():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text(errors="replace").splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""

@@ -8,14 +8,15 @@ import ctypes
 import functools
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from nnlite_kernels import interrupts
-from nnlite_kernels.cpu.runtime import threads
+from nnlite_kernels import UnavailableError, interrupts, settings
+from nnlite_kernels.cpu.runtime import checks, threads
 
 #: What compiled code uses of Python's C API.
 PYTHON_API = (
@@ -27,6 +28,8 @@ PYTHON_API = (
 )  # fmt: skip
 _FASTCALL = 0x80
 
+_log = logging.getLogger("nnlite_kernels")
+_problem = ""
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     # A child must not inherit a compilation that another thread left half done.
@@ -49,8 +52,7 @@ class Kernel:
         """`launch` as the built-in function that it becomes."""
         with _lock, interrupts.postponed():
             if self.launch == self._first_launch:
-                _link_runtime()
-                self.launch = _builtin(_link(self.function, from_python=True))
+                self.launch = _builtin(_address(self.function, from_python=True))
         return self.launch
 
     def _first_launch(self, *arguments: object) -> None:
@@ -65,11 +67,45 @@ def kernel(function: Callable[..., None]) -> Kernel:
 def c_function(function: Callable[..., None]) -> int:
     """The address of a function of integers and pointers, for a kernel to pass to `call_c`."""
     with _lock, interrupts.postponed():
-        _link_runtime()
-        return _link(function, from_python=False)
+        return _address(function, from_python=False)
 
 
-@functools.cache
+def problem() -> str:
+    """Why kernels cannot run here, or "". The first call starts the runtime to find out."""
+    if not settings.tried:
+        threads.get_num_threads()
+        with _lock, interrupts.postponed():
+            try:
+                if not settings.tried:
+                    checks.check_system()
+                    _link_runtime()
+            except Exception as error:
+                _turn_off(error)
+            settings.tried = True
+    return _problem
+
+
+def _address(function: Callable[..., None], *, from_python: bool) -> int:
+    if not problem():
+        try:
+            return _link(function, from_python=from_python)
+        except Exception as error:
+            numba = sys.modules.get("numba")
+            if numba and numba.version_info.short <= checks.TESTED_NUMBA:
+                raise  # The fault is the kernel's own.
+            _turn_off(error)
+    raise UnavailableError(f"{_problem}. With NNLITE_KERNELS=0, nnlite needs no kernel")
+
+
+def _turn_off(error: Exception) -> None:
+    global _problem
+    _problem = str(error).strip().partition("\n")[0]
+    if type(error) is not RuntimeError:
+        _problem = f"Numba does not work here ({type(error).__name__}: {_problem})"
+    _log.warning("nnlite runs without its kernels, and so more slowly: %s", _problem)
+    settings.enabled = False
+
+
 def _link_runtime() -> None:
     """Give an address to each name that a kernel's entry point refers to."""
     import llvmlite.binding as llvm
@@ -83,8 +119,8 @@ def _link_runtime() -> None:
     llvm.add_symbol("nnlite_None", id(None))
     llvm.add_symbol("nnlite_board", threads.board.ctypes.data)
     llvm.add_symbol("nnlite_run_tasks", _link(threads.run_tasks, from_python=False))
+    checks.check_echo(_builtin(_link(checks.echo, from_python=True)))
     threads.board[threads.WORKER_MAIN] = _link(threads.worker_main, from_python=False)
-    threads.get_num_threads()
 
 
 def _link(function: Callable[..., None], *, from_python: bool) -> int:
@@ -102,7 +138,7 @@ def _link(function: Callable[..., None], *, from_python: bool) -> int:
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3, jit=True)
 
     def build() -> bytes:
-        _announce()
+        _start_compiler()
         from nnlite_kernels.cpu.runtime.compiler import machine_code
 
         return machine_code(function, machine, from_python=from_python)
@@ -115,8 +151,9 @@ def _link(function: Callable[..., None], *, from_python: bool) -> int:
 
 
 @functools.cache
-def _announce() -> None:
-    logging.getLogger("nnlite_kernels").info("Compiling kernels for this CPU (first run only)")
+def _start_compiler() -> None:
+    checks.check_array_layout()  # Cached code is of one NumPy and one Python, so this is enough.
+    _log.info("Compiling kernels for this CPU (first run only)")
 
 
 def _builtin(address: int) -> Callable[..., None]:

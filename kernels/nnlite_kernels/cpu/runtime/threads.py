@@ -7,6 +7,17 @@ and then sleeps, so that a busy machine gets its processor back. A caller that f
 taken runs its tasks itself.
 
 The workers are started on demand and never enter Python: they hold no lock at exit or at a fork.
+
+Nothing here rests on x86's strong ordering of memory. Every atomic is sequentially consistent, and
+each plain write reaches another thread through one of them:
+
+- the job and its inputs: the caller's swap of `UNCLAIMED`, then the claim of a task;
+- a task's results: its decrement of `UNFINISHED`, then the caller's load of 0;
+- a seat: the start of its thread, or its owner's swap of `ASLEEP`;
+- the board, from one caller to the next: `TAKEN`.
+
+A sleeper sets `ASLEEP` and then reads the counter, and a waker sets the counter and then reads
+`ASLEEP`. One of the two sees the other's write, which acquire and release alone would not promise.
 """
 
 import ctypes
@@ -16,7 +27,7 @@ import os
 import numpy as np
 
 from nnlite_kernels import settings
-from nnlite_kernels.cpu.runtime.host import usable_processors
+from nnlite_kernels.cpu.runtime.cores import usable_cores
 from nnlite_kernels.cpu.runtime.language import (
     Longs,
     atomic_add,
@@ -48,11 +59,18 @@ _threads = 0
 def get_num_threads() -> int:
     """How many threads the CPU kernels use."""
     if not _threads:
-        chosen = os.environ.get("NNLITE_NUM_THREADS")
-        if chosen and not chosen.isdecimal():
-            raise ValueError(f"NNLITE_NUM_THREADS is {chosen!r}; expected a positive integer")
-        set_num_threads(int(chosen) if chosen else min(usable_processors(), MAX_THREADS))
+        set_num_threads(threads_asked_for() or min(usable_cores(), MAX_THREADS))
     return _threads
+
+
+def threads_asked_for() -> int:
+    """The count that the environment gives, or 0. OpenMP's may list one for each nested level."""
+    if ours := os.environ.get("NNLITE_NUM_THREADS", "").strip():
+        if not (ours.isdecimal() and int(ours)):
+            raise ValueError(f"NNLITE_NUM_THREADS is {ours!r}; expected a positive integer")
+        return int(ours)
+    shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(int(shared), MAX_THREADS) if shared.isdecimal() else 0
 
 
 def set_num_threads(count: int) -> None:
