@@ -56,13 +56,13 @@ def check_array_layout() -> None:
 class _Mixed(NamedTuple):
     flag: bool
     number: float
-    count: int
+    whole: int
 
 
 def echo(task: int, n_tasks: int, m: Matrix, items: list[_Mixed], flat: Flat, out: Doubles) -> None:
     """A kernel with a parameter of each form, which writes down what arrived."""
     out[0], out[1], out[2], out[3] = m.rows, m.cols, m.row_stride, m.col_stride
-    out[4], out[5], out[6], out[7] = items[1].flag, items[1].number, items[1].count, flat.size
+    out[4], out[5], out[6], out[7] = items[1].flag, items[1].number, items[1].whole, flat.size
     store(flat.data, 0, 2 * load(m.data, 0, min(m.rows, 3)), 3)
 
 
