@@ -21,7 +21,7 @@ from nnlite.core.files import atomic_write
 from nnlite.data import DataLoader
 from nnlite.data.cells import as_text, is_number
 from nnlite.train import Trainer
-from nnlite.train.callbacks.run_folder import LAST
+from nnlite.train.run_folder import LAST
 
 
 def run(args: Namespace) -> None:

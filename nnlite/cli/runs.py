@@ -17,7 +17,7 @@ from typing import Any
 from nnlite.cli.messages import flag
 from nnlite.core.files import atomic_write, copy_file, locked, rename
 from nnlite.train import read_checkpoint
-from nnlite.train.callbacks.run_folder import BEST, FILES, LAST, lock_folder
+from nnlite.train.run_folder import BEST, FILES, LAST, lock_folder
 
 MODEL, PREPARATION, SUMMARY = "model.safetensors", "preparation.json", "summary.json"
 CURVES, CONFUSION = "curves.png", "confusion.png"

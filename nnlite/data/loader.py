@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Generic
 
 import numpy as np
@@ -170,6 +171,13 @@ class DataLoader(Generic[Sample]):
         gathered = None if self.worker_init_fn else self._gathered(jobs)
         pool = self._pool(self._fetcher(), epoch)
         return gathered or map(self._on_device, workers.Prefetcher(jobs, pool))
+
+    def lazy_batches(self, epoch: int, start: int = 0) -> Iterator[Callable[[], tuple[Any, Any]]]:
+        """Like `batches`, but each is a function that fetches its batch only if it is called."""
+        if self._streams:
+            return (partial(lambda x: x, batch) for batch in self.batches(epoch, start))
+        jobs = self._keys(epoch, start)
+        return (partial(lambda job: next(self._fetched(iter([job]))), job) for job in jobs)
 
     def _entropy(self, epoch: int) -> tuple[int, int]:
         return self.seed, (epoch - self._first_epoch) % 2**64

@@ -1,7 +1,8 @@
 """Synchronous data parallelism for a hand-written loop. The Trainer's is built from it too."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from nnlite.data import DataLoader
 from nnlite.distributed.world import world
 from nnlite.nn.module import Module
 from nnlite.ops.creation import zeros_like
-from nnlite.train.feed import check_batches, deferred
+from nnlite.train.batches import Indexed, check_batches, indexed
 
 #: Gradients with fewer elements travel together, since each message has a fixed cost.
 _SMALL = 1 << 16
@@ -63,9 +64,18 @@ def share(batches: Iterable[Any]) -> Iterator[Any]:
     if isinstance(batches, DataLoader):
         same_order(batches)
         epoch, batches.epoch = batches.epoch, batches.epoch + 1
-    fetches = deferred(batches, epoch)
+    fetches = lazy_batches(batches, epoch)
     while dealt := list(itertools.islice(fetches, world().size)):
         yield dealt[world().rank]()[1] if world().rank < len(dealt) else None
+
+
+def lazy_batches(
+    data: Iterable[Any], epoch: int = 0, start: int = 0
+) -> Iterator[Callable[[], Indexed]]:
+    """A function for each batch. A loader fetches only those whose function is called."""
+    if isinstance(data, DataLoader):
+        return data.lazy_batches(epoch, start)
+    return (partial(lambda x: x, batch) for batch in indexed(data, epoch, start))
 
 
 def same_order(loader: DataLoader[Any]) -> None:

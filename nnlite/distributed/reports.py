@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,10 @@ import numpy as np
 from nnlite.core.device import Array
 from nnlite.core.tensor import Tensor
 from nnlite.core.tensor_base import wrap
-from nnlite.train.metric import on_host
-from nnlite.train.tally import Tally
-from nnlite.train.trainer import Trainer
+from nnlite.train import step
+from nnlite.train.batches import Indexed
+from nnlite.train.metrics import RunningMetrics, on_host
+from nnlite.train.state import TrainState
 
 
 def pack(lists: Sequence[Sequence[Any]]) -> Array:
@@ -43,64 +44,64 @@ def unpack(vector: Array) -> Iterator[list[Array]]:
         yield items
 
 
-def sums_of(tally: Tally) -> list[list[Any]]:
-    return [tally._sums.get(name, []) for name in ("loss", *tally._metrics)]
+def sums_of(figures: RunningMetrics) -> list[list[Any]]:
+    return [figures.sums.get(name, []) for name in ("loss", *figures.metrics)]
 
 
-def add_sums(tally: Tally, sums: Sequence[list[Array]]) -> None:
-    """Count another process's batches. The sums stay on the host."""
-    tally.move("cpu")
-    for name, part in zip(("loss", *tally._metrics), sums, strict=True):
-        if part:
-            tally.merge(name, [x if x.ndim else x.item() for x in part])
+def add_sums(figures: RunningMetrics, sums: Iterable[list[Array]]) -> None:
+    """Count the batches of a process, if it had any."""
+    named = zip(("loss", *figures.metrics), sums, strict=True)
+    figures.merge({name: [x if x.ndim else x.item() for x in part] for name, part in named if part})
 
 
 @dataclass
 class Report:
     """The outcome of one rank's batches for one update."""
 
-    loss: float
-    weight: float
     samples: int
     #: For each parameter, whether it got a gradient.
     used: Array
+    #: Those of the loss, and of each metric.
     sums: list[list[Any]]
     #: For each batch, its indices and its samples' losses, as far as these are known.
     batches: list[list[Any]]
 
+    @property
+    def weight(self) -> float:
+        return float(self.sums[0][1]) if self.sums[0] else 0.0
+
     @classmethod
-    def of(cls, trainer: Trainer, group: Sequence[Any], scale: float = 1) -> Report:
+    def of(cls, state: TrainState, batches: Sequence[Indexed], scale: float = 1) -> Report:
         """Differentiate the batches. Their callbacks wait until the report has been sent."""
-        tally, batches = Tally(trainer.metrics), []
+        noted = []
 
-        def note(_: Trainer, indices: Array | None, losses: Tensor | None) -> None:
-            known = indices is not None and indices.dtype.kind == "i"
-            batches.append(
-                [] if not known else [indices] if losses is None else [indices, losses.array]
-            )
+        def note(indices: Array | None, losses: Tensor | None) -> None:
+            if state.hooks.methods["on_batch"]:
+                known = indices is not None and indices.dtype.kind == "i"
+                parts = [indices] if losses is None else [indices, losses.array]
+                noted.append(parts if known else [])
 
-        hooks = trainer._hooks
-        trainer._hooks = hooks | {"on_batch": [note] if hooks["on_batch"] else []}
-        try:
-            loss, weight, samples = (
-                trainer._find_gradients(group, tally, scale) if group else (0, 0, 0)
-            )
-        finally:
-            trainer._hooks = hooks
-        used = np.array([p.grad is not None for p in trainer._optimizer()._all_params()])
-        return cls(float(loss), float(weight), samples, used, sums_of(tally), batches)
+        figures = step.backward(state, batches, note, scale)
+        used = np.array([param.grad is not None for param in state.trained_parameters()])
+        return cls(figures.samples, used, sums_of(figures), noted)
 
     def packed(self) -> Array:
-        return pack([[self.loss, self.weight, self.samples, self.used], *self.sums, *self.batches])
+        return pack([[self.samples, self.used], *self.sums, *self.batches])
 
     @classmethod
-    def unpacked(cls, trainer: Trainer, vector: Array) -> Report:
-        (loss, weight, samples, used), *rest = unpack(vector)
-        count = 1 + len(trainer.metrics)
-        return cls(float(loss), float(weight), int(samples), used != 0, rest[:count], rest[count:])
+    def unpacked(cls, state: TrainState, vector: Array) -> Report:
+        (samples, used), *rest = unpack(vector)
+        count = 1 + len(state.metrics)
+        return cls(int(samples), used != 0, rest[:count], rest[count:])
 
-    def count(self, trainer: Trainer, tally: Tally) -> None:
-        add_sums(tally, self.sums)
-        for known in self.batches:
+
+def combined(state: TrainState, reports: Iterable[Report]) -> RunningMetrics:
+    """The figures of all the reports' batches, which the callbacks now hear of."""
+    figures = RunningMetrics(state.metrics)
+    for report in reports:
+        figures.samples += report.samples
+        add_sums(figures, report.sums)
+        for known in report.batches:
             indices = known[0].astype(np.int64) if known else None
-            trainer._emit("on_batch", indices, wrap(known[1]) if len(known) > 1 else None)
+            state.hooks.call("on_batch", state, indices, wrap(known[1]) if known[1:] else None)
+    return figures

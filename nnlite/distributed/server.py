@@ -6,6 +6,7 @@ gradient. No worker waits for another, so a gradient may be some updates old whe
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,16 +17,16 @@ from nnlite.core.grad_mode import no_grad
 from nnlite.core.tensor import Tensor
 from nnlite.data import DataLoader
 from nnlite.data.samplers import require_count
-from nnlite.distributed.ledger import Ledger
-from nnlite.distributed.reports import Report
-from nnlite.distributed.team import Ranks, own_draws
+from nnlite.distributed.averaging import lazy_batches
+from nnlite.distributed.batch_queue import BatchQueue
+from nnlite.distributed.reports import Report, combined
+from nnlite.distributed.strategy import MPIStrategy, own_draws
 from nnlite.distributed.world import PATIENCE, SAVING_TIME
 from nnlite.ops.operands import read
-from nnlite.train.feed import Indexed, deferred, length_of
-from nnlite.train.loop import Loop
-from nnlite.train.progress import Row
-from nnlite.train.tally import Tally
-from nnlite.train.trainer import Trainer
+from nnlite.train.batches import Indexed, length_of
+from nnlite.train.metrics import RunningMetrics
+from nnlite.train.progress import Limits, Row
+from nnlite.train.state import TrainState
 
 _SERVER, _DISMISSAL, _FAILURE = 0, np.array([-1.0]), np.array([-1.0])
 
@@ -42,7 +43,7 @@ class _Push(NamedTuple):
     arrays: list[Array]
 
 
-class ParameterServer(Ranks):
+class ParameterServer(MPIStrategy):
     """For the Trainer's `distributed`. Each push that is applied is one of the Trainer's steps.
 
     The server trains alone on the first `warm_up` batches. A push that is more than `max_age`
@@ -68,33 +69,33 @@ class ParameterServer(Ranks):
             )
         #: How many pushes went into an update, and how many were too old.
         self.applied = self.dropped = 0
-        self._ledger = Ledger(0, None, ())
+        self._queue = BatchQueue(0, None, ())
         self._failed: list[int] = []
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "applied": self.applied,
             "dropped": self.dropped,
-            "oldest": self._ledger.oldest,
-            "ahead": sorted(self._ledger.applied),
+            "oldest": self._queue.oldest,
+            "ahead": sorted(self._queue.applied),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.applied, self.dropped = state["applied"], state["dropped"]
-        self._ledger = Ledger(state["oldest"], None, state["ahead"])
+        self._queue = BatchQueue(state["oldest"], None, state["ahead"])
 
     @contextlib.contextmanager
-    def _fitting(self, trainer: Trainer, data: Iterable[Any]) -> Iterator[None]:
+    def fitting(self, state: TrainState, data: Iterable[Any]) -> Iterator[None]:
         if not (length := length_of(data)) or not isinstance(data, DataLoader | Sequence):
             raise ValueError(
                 "ParameterServer: expected a DataLoader or a list, with at least one batch"
             )
-        if trainer.accumulate != 1:
+        if state.accumulate != 1:
             raise ValueError("ParameterServer: got accumulate, expected batches_per_push instead")
 
         @functools.lru_cache(maxsize=2)
         def fetches(epoch: int) -> list[Callable[[], Indexed]]:
-            if len(found := list(deferred(data, epoch))) != length:
+            if len(found := list(lazy_batches(data, epoch))) != length:
                 raise ValueError(
                     f"ParameterServer: got an epoch of {len(found)} batches, expected {length}"
                 )
@@ -102,29 +103,29 @@ class ParameterServer(Ranks):
 
         self._length = length
         self._fetch: Callable[[int], Indexed] = lambda n: fetches(n // length)[n % length]()
-        with super()._fitting(trainer, data):
+        with super().fitting(state, data):
             yield
 
-    def _run(self, loop: Loop) -> None:
-        trainer, now, epochs = loop.trainer, loop.progress, loop.limits.epochs
-        if not self.leads:
-            return self._work(trainer)
-        start = max(now.epoch * self._length + now.batch, self._ledger.oldest)
+    def run(self, state: TrainState, limits: Limits, loop: Callable[[], None]) -> None:
+        if not self.is_leader:
+            return self._work(state)
+        now, epochs = state.progress, limits.epochs
+        start = max(now.epoch * self._length + now.batch, self._queue.oldest)
         end = None if epochs is None else epochs * self._length
-        self._ledger = Ledger(start, end, self._ledger.applied)
+        self._queue = BatchQueue(start, end, self._queue.applied)
         self._idle = list(range(1, self._world.size))
         self._jobs: dict[int, _Job] = {}
-        loop.run()
+        loop()
         while self._jobs:  # These batches are not in the checkpoint, so a resumed run repeats them.
-            self._receive(trainer)
+            self._receive(state)
         for worker in self._idle:
             self._world.send(worker, _DISMISSAL)
         return None
 
     @contextlib.contextmanager
-    def _failing(self) -> Iterator[None]:
+    def failing(self) -> Iterator[None]:
         """A worker tells the server, and waits to be dismissed once that has saved."""
-        if not self.leads:
+        if not self.is_leader:
             self._world.send(_SERVER, _FAILURE)
             with contextlib.suppress(TimeoutError):
                 self._world.receive(_SERVER, PATIENCE + SAVING_TIME)
@@ -132,97 +133,93 @@ class ParameterServer(Ranks):
         while self._failed:
             self._world.send(self._failed.pop(), _DISMISSAL)
 
-    def _summary(self, loop: Loop, weights_changed: bool) -> Row:
-        trainer = loop.trainer
-        figures = loop.summary(weights_changed) if self.leads else {}
-        own = figures, trainer.model.state_dict(), self.state_dict(), trainer.stop_reason
-        figures, weights, state, trainer.stop_reason = self._world.from_leader(own)
-        trainer.model.load_state_dict(weights)
-        self.load_state_dict(state)
-        return dict(figures)
+    def summary(self, state: TrainState, figures: Callable[[], Row]) -> Row:
+        row = figures() if self.is_leader else {}
+        own = row, state.model.state_dict(), self.state_dict(), state.stop_reason
+        row, weights, counts, state.stop_reason = self.broadcast(own)
+        state.model.load_state_dict(weights)
+        self.load_state_dict(counts)
+        return row
 
     # The server.
 
-    def _take(self, trainer: Trainer) -> tuple[Sequence[Any], bool]:
-        now, ledger = trainer.progress, self._ledger
+    def next_batches(self, state: TrainState) -> tuple[Sequence[Any], bool]:
+        now, queue = state.progress, self._queue
         group: list[Indexed | _Push] = []
-        if ledger.oldest < (end := (now.epoch + 1) * self._length):
-            if ledger.oldest < self.warm_up:
-                batches = ledger.hand_out(1)
+        if queue.oldest < (end := (now.epoch + 1) * self._length):
+            if queue.oldest < self.warm_up:
+                batches = queue.hand_out(1)
                 group = [self._fetch(batches[0])]
             else:
-                batches, push = self._next_fresh_push(trainer)
+                batches, push = self._next_fresh_push(state)
                 group = [push]
-            ledger.settle(batches)
-        now.batch = ledger.oldest % self._length if ledger.oldest < end else 0
-        return group, ledger.oldest >= end
+            queue.settle(batches)
+        now.batch = queue.oldest % self._length if queue.oldest < end else 0
+        return group, queue.oldest >= end
 
-    def _end_epoch(self, trainer: Trainer) -> None:
+    def end_epoch(self, state: TrainState) -> None:
         """One late push may end several epochs. They share their figures."""
-        if self._ledger.oldest < (trainer.progress.epoch + 1) * self._length:
-            super()._end_epoch(trainer)
+        if self._queue.oldest < (state.progress.epoch + 1) * self._length:
+            super().end_epoch(state)
 
-    def _next_fresh_push(self, trainer: Trainer) -> tuple[list[int], _Push]:
+    def _next_fresh_push(self, state: TrainState) -> tuple[list[int], _Push]:
         while True:
-            self._employ(trainer)
-            job, push = self._receive(trainer)
-            if trainer.progress.step - job.step <= self.max_age:
+            self._employ(state)
+            job, push = self._receive(state)
+            if state.progress.step - job.step <= self.max_age:
                 self.applied += 1
                 return job.batches, push
             self.dropped += 1
-            self._employ(trainer)  # First, so that the batches go to another worker.
-            self._ledger.take_back(job.batches)
+            self._employ(state)  # First, so that the batches go to another worker.
+            self._queue.take_back(job.batches)
 
-    def _find_gradients(
-        self, trainer: Trainer, group: Sequence[Any], tally: Tally
-    ) -> tuple[Any, Any, int]:
-        if not isinstance(group[0], _Push):
-            tally.move(trainer._optimizer()._all_params()[0].device)
-            return trainer._find_gradients(group, tally)
-        report, arrays = group[0]
-        used = _used(trainer, report)
+    def backward(self, state: TrainState, batches: Sequence[Any]) -> RunningMetrics:
+        if not isinstance(batches[0], _Push):
+            (figures := super().backward(state, batches)).move("cpu")
+            return figures
+        report, arrays = batches[0]
+        state.require_optimizer().zero_grad()
+        used = _used(state, report)
         for param, grad in zip(used, arrays, strict=False):
             param.grad = read("push", grad).to(param.device)
-        _assign(list(trainer.model.buffers()), arrays[len(used) :])
-        report.count(trainer, tally)
-        return report.loss, report.weight, report.samples
+        _assign(list(state.model.buffers()), arrays[len(used) :])
+        return combined(state, [report])
 
-    def on_step(self, trainer: Trainer) -> None:
+    def on_step(self, state: TrainState) -> None:
         """Answer with fresh weights at once, before any validation or checkpoint."""
-        if self._ledger.oldest >= self.warm_up:
-            self._employ(trainer)
+        if self._queue.oldest >= self.warm_up:
+            self._employ(state)
 
-    def _employ(self, trainer: Trainer) -> None:
-        while self._idle and (batches := self._ledger.hand_out(self.batches_per_push)):
+    def _employ(self, state: TrainState) -> None:
+        while self._idle and (batches := self._queue.hand_out(self.batches_per_push)):
             worker = self._idle.pop(0)
-            self._jobs[worker] = _Job(batches, trainer.progress.step)
+            self._jobs[worker] = _Job(batches, state.progress.step)
             self._world.send(worker, np.array(batches, float))
-            self._send(worker, _weights(trainer))
+            self._send(worker, _weights(state))
 
-    def _receive(self, trainer: Trainer) -> tuple[_Job, _Push]:
+    def _receive(self, state: TrainState) -> tuple[_Job, _Push]:
         worker, vector = self._world.receive()
         if np.array_equal(vector, _FAILURE):
             self._failed.append(worker)
             raise RuntimeError(f"rank {worker} has failed, so the server stops too")
-        report = Report.unpacked(trainer, vector[:-1])
+        report = Report.unpacked(state, vector[:-1])
         if vector[-1]:
-            trainer.stop(f"rank {worker} was told to stop")
-        arrays = self._receive_like(worker, [*_used(trainer, report), *trainer.model.buffers()])
+            state.stop(f"rank {worker} was told to stop")
+        arrays = self._receive_like(worker, [*_used(state, report), *state.model.buffers()])
         self._idle.append(worker)
         return self._jobs.pop(worker), _Push(report, arrays)
 
     # A worker.
 
-    def _work(self, trainer: Trainer) -> None:
+    def _work(self, state: TrainState) -> None:
         while (numbers := self._world.receive(_SERVER)[1].astype(int).tolist())[0] >= 0:
-            weights = _weights(trainer)
+            weights = _weights(state)
             _assign(weights, self._receive_like(_SERVER, weights))
-            trainer._optimizer().zero_grad()
             with own_draws(numbers[0]):
-                report = Report.of(trainer, list(map(self._fetch, numbers)))
-            grads = [param.grad for param in _used(trainer, report) if param.grad is not None]
-            self._world.send(_SERVER, np.append(report.packed(), trainer.stop_reason is not None))
-            self._send(_SERVER, [*grads, *trainer.model.buffers()])
+                report = Report.of(state, list(map(self._fetch, numbers)))
+            grads = [param.grad for param in _used(state, report) if param.grad is not None]
+            self._world.send(_SERVER, np.append(report.packed(), state.stop_reason is not None))
+            self._send(_SERVER, [*grads, *state.model.buffers()])
 
     def _send(self, rank: int, tensors: Iterable[Tensor]) -> None:
         for x in tensors:
@@ -235,14 +232,12 @@ class ParameterServer(Ranks):
         return arrays
 
 
-def _weights(trainer: Trainer) -> list[Tensor]:
-    return [*trainer._optimizer()._all_params(), *trainer.model.buffers()]
+def _weights(state: TrainState) -> list[Tensor]:
+    return [*state.trained_parameters(), *state.model.buffers()]
 
 
-def _used(trainer: Trainer, report: Report) -> list[Tensor]:
-    return [
-        p for p, used in zip(trainer._optimizer()._all_params(), report.used, strict=True) if used
-    ]
+def _used(state: TrainState, report: Report) -> list[Tensor]:
+    return list(itertools.compress(state.trained_parameters(), report.used))
 
 
 @no_grad()

@@ -1,13 +1,13 @@
 """Everything around the step: the loop, metrics, logs, and checkpoints that resume exactly."""
 
-from nnlite.train.callbacks.base import Callback
+from nnlite.train.callback import Callback
 from nnlite.train.callbacks.sample_losses import SampleLosses
 from nnlite.train.callbacks.stopping import EarlyStopping, RestoreBest
 from nnlite.train.callbacks.tensorboard import TensorBoard
 from nnlite.train.checkpoint import CheckpointError, read_checkpoint
 from nnlite.train.classification import ROCAUC, Accuracy, ErrorRate, MRRAtK, RecallAtK
 from nnlite.train.finite import NonFiniteError
-from nnlite.train.metric import Metric
+from nnlite.train.metrics import Metric
 from nnlite.train.objective import Result
 from nnlite.train.plots import confusion_matrix, plot_confusion_matrix, plot_curves
 from nnlite.train.progress import Every

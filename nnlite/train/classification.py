@@ -7,7 +7,7 @@ import numpy as np
 
 from nnlite.core.device import Array, array_module, device_of
 from nnlite.data.samplers import require_count
-from nnlite.train.metric import Metric, Sums, counted_sum, shape_error
+from nnlite.train.metrics import Metric, Sums, counted_sum, shape_error
 from nnlite.train.objective import Number
 
 

@@ -1,34 +1,29 @@
 """A run's settings and size, as JSON for the logs."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nnlite.train.settings import group_options
-
-if TYPE_CHECKING:
-    from nnlite.train.trainer import Trainer
+from nnlite.train.state import TrainState
 
 
-def describe(trainer: Trainer) -> str:
+def describe(state: TrainState) -> str:
     """The settings in force, which after a resume are the checkpoint's."""
-    params = list(trainer.model.parameters())
-    optimizer, scheduler = trainer.optimizer, trainer.scheduler
-    assert optimizer is not None
+    params = list(state.model.parameters())
+    optimizer, scheduler = state.require_optimizer(), state.scheduler
     groups = group_options(optimizer)
     settings = {
-        "model": type(trainer.model).__name__,
+        "model": type(state.model).__name__,
         "parameters": sum(param.numel() for param in params),
         "trained_parameters": sum(param.numel() for param in params if param.requires_grad),
         "optimizer": {"name": type(optimizer).__name__, **groups[0]},
         **({"param_groups": groups} if len(groups) > 1 else {}),
         "scheduler": None if scheduler is None else type(scheduler).__name__,
-        "accumulate": trainer.accumulate,
-        **vars(trainer._clipping),
-        "hyperparameters": trainer.hyperparameters,
+        "accumulate": state.accumulate,
+        **state.clipping,
+        "hyperparameters": state.hyperparameters,
     }
     text = json.dumps(_plain(settings), indent=2, ensure_ascii=False)
     return text.encode(errors="backslashreplace").decode()  # A file name may hold stray bytes.

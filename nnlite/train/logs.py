@@ -5,49 +5,86 @@ import csv
 import mmap
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+
+from nnlite.core.device import Array
 from nnlite.core.files import atomic_write
 from nnlite.data.cells import as_text
+from nnlite.train.metrics import Sums, on_host
+from nnlite.train.objective import nonzero
 from nnlite.train.progress import Row
 
 FILES = STEPS, EPOCHS, VALIDATIONS = "steps.csv", "epochs.csv", "validations.csv"
+STEP_COLUMNS = ("step", "epoch", "samples", "loss", "lr", "grad_norm", "seconds_per_sample")
+_STEPS_BETWEEN_DEVICE_READS, _SECONDS_BETWEEN_CPU_READS = 50, 0.25
+
+
+class Step(NamedTuple):
+    place: tuple[int, int, int]
+    loss: Sums
+    lr: float
+    grad_norm: Array
+    samples: int
+    seconds: float
+
+
+class StepBuffer:
+    """Steps' figures, held back so that a step waits neither for a device nor for a file."""
+
+    def __init__(self) -> None:
+        self._steps: list[Step] = []
+        self._read_at = -np.inf
+
+    def add(self, step: Step) -> bool:
+        """Hold a step, and say whether it is time to read."""
+        self._steps.append(step)
+        if isinstance(step.loss[0], float):
+            return time.perf_counter() - self._read_at >= _SECONDS_BETWEEN_CPU_READS
+        return len(self._steps) >= _STEPS_BETWEEN_DEVICE_READS
+
+    def read(self) -> list[Row]:
+        steps, self._steps, self._read_at = self._steps, [], time.perf_counter()
+        values = [x for s in steps for x in (s.loss[0] / nonzero(s.loss[1]), s.grad_norm)]
+        paces = [s.seconds / max(s.samples, 1) for s in steps]
+        if steps and not isinstance(steps[-1].loss[0], float):
+            # A device runs behind the host, so only the time of all these steps is known.
+            values = on_host(np.stack(values)).tolist()
+            seconds = sum(s.seconds for s in steps) + time.perf_counter() - self._read_at
+            paces = [seconds / max(sum(s.samples for s in steps), 1)] * len(steps)
+        return [
+            dict(zip(STEP_COLUMNS, (*s.place, float(loss), s.lr, float(norm), pace), strict=True))
+            for s, loss, norm, pace in zip(steps, values[::2], values[1::2], paces, strict=True)
+        ]
 
 
 class Log:
     """One file, open for more rows."""
 
     def __init__(self, path: Path, columns: Sequence[str]) -> None:
-        self._path, self._columns = path, columns
-        self._file = open(path, "ab")  # noqa: SIM115
+        self._file, self._columns = open(path, "ab"), columns  # noqa: SIM115
         if self._file.tell() == 0:
-            self._put(_header(columns))
+            self._file.write(_header(columns))
+        self.write([])
 
-    def write(self, rows: Iterable[Row]) -> None:
-        self._put(_lines(self._columns, rows))
-
-    def _put(self, content: bytes) -> None:
-        with self._naming_errors():
-            self._file.write(content)
+    def write(self, rows: Iterable[Row], sync: bool = False) -> None:
+        """What a full disk refused is tried again, so a checkpoint that follows it fails too."""
+        try:
+            self._file.write(_lines(self._columns, rows))
             self._file.flush()
-
-    def sync(self) -> None:
-        with self._naming_errors():
-            self._file.flush()  # A write that failed must fail the checkpoint too.
-            os.fsync(self._file.fileno())
+            if sync:
+                os.fsync(self._file.fileno())
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self._file.name)) from error
 
     def close(self) -> None:
         # Every write was flushed, so only one that has raised already can fail again here.
         with contextlib.suppress(OSError):
             self._file.close()
-
-    @contextlib.contextmanager
-    def _naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(self._path)) from error
 
 
 def _header(columns: Sequence[str]) -> bytes:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from nnlite.train.metric import Metric
+from nnlite.train.metrics import Metric
 
 
 class Record(NamedTuple):

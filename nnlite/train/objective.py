@@ -5,16 +5,19 @@ import functools
 import inspect
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from nnlite.capturing import capture
 from nnlite.core.device import Array, device_of, is_array, move
 from nnlite.core.tensor import Tensor
 from nnlite.core.tensor_base import wrap
+from nnlite.data.collate import map_tensors
 from nnlite.nn.module import Module
 from nnlite.ops.arithmetic import where
-from nnlite.ops.operands import read
+from nnlite.ops.creation import as_tensor
+from nnlite.ops.operands import TensorLike, read
 from nnlite.train.batches import batch_size
 
 #: A number on the host, or a single one that stays on its device.
@@ -34,20 +37,6 @@ class Result:
     output: Any = None
     target: Any = None
     weight: Number = None
-
-
-class Outcome(NamedTuple):
-    """A result made ready for the backward pass and for the logs."""
-
-    loss: Tensor
-    #: The loss as a sum, in float64, and the weight that makes it a mean.
-    total: Number
-    weight: Number
-    output: Any
-    target: Any
-    #: Which targets are not padding. None means all of them.
-    counted: Array | None
-    sample_losses: Tensor | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,11 +59,29 @@ class Padding:
         return None if unpadded else counted
 
 
+@dataclasses.dataclass(slots=True)
+class Outcome:
+    """A result made ready for the backward pass and for the logs."""
+
+    loss: Tensor
+    #: The loss as a sum, in float64, and the weight that makes it a mean.
+    total: Number
+    weight: Number
+    output: Any
+    target: Any
+    padding: Padding
+    #: Which targets are not padding, or None for all; and the weight without that of the classes.
+    counted: Array | None
+    count: Number
+    sample_losses: Tensor | None
+
+
 class Objective:
     """Runs the model and the loss, or a custom `forward` in their place."""
 
     def __init__(
         self,
+        model: Module,
         loss: Callable[..., Tensor] | None,
         forward: Callable[[Any, Any], Result | Tensor] | None,
         padding: float | None,
@@ -83,18 +90,16 @@ class Objective:
             raise TypeError(f"Trainer: got the class {loss.__name__}, expected {loss.__name__}()")
         if padding != padding:
             raise ValueError("Trainer: got padding=nan, expected a number that no target has")
-        self._loss, self._forward = loss, forward
+        self._model, self._loss, self._forward = model, loss, forward
+        tensors: list[Tensor] = [*model.parameters(), *model.buffers()]
+        self._a_weight = next(filter(Tensor.is_floating_point, tensors), None)
         ignored = self._option("ignore_index")
         self._classifies = ignored is not None
         self._weighs_classes = self._classifies and self._option("weight") is not None
         default = Padding() if ignored is None else Padding(ignored)
-        self.padding = default if padding is None else Padding(padding, asked_for=True)
+        self._padding = default if padding is None else Padding(padding, asked_for=True)
         #: Whether the loss is a sum over its batch, so that the batches' gradients simply add.
         self.sums = self._option("reduction") == "sum"
-
-    @property
-    def is_custom(self) -> bool:
-        return self._forward is not None
 
     def _option(self, name: str) -> Any:
         """An option of a loss module, of a `functools.partial`, or a loss function's default."""
@@ -103,11 +108,65 @@ class Objective:
         option = inspect.signature(self._loss).parameters.get(name)
         return None if option is None or option.default is option.empty else option.default
 
-    def __call__(self, model: Module, batch: Any) -> Outcome:
-        return self.outcome(self.result(model, batch), batch)
+    def __call__(self, batch: Any) -> Outcome:
+        batch = self._on_device(batch)
+        return self._outcome(self._result(batch), batch)
 
-    def result(self, model: Module, batch: Any) -> Result:
-        result = (self._forward or self._supervised)(model, batch)
+    def backward(self, batch: Any, scale: float, weighted: bool, captured: Any) -> Outcome:
+        """Add `scale` times the loss's gradient to `.grad`, and if `weighted`, times its weight."""
+        batch = self._on_device(batch)
+        result = Result(*captured(batch, scale)) if captured else self._result(batch)
+        outcome = self._outcome(result, batch)
+        if not captured or result.loss.ndim:
+            _differentiate(outcome.loss * outcome.weight if weighted else outcome.loss, scale)
+        return outcome
+
+    def captured(self, accumulate: int) -> Callable[..., Any]:
+        """For `backward`: the forward pass and, if the loss is one number, the backward pass."""
+        if accumulate > 1 and not self.sums:
+            raise ValueError(
+                f"Trainer: got capture=True with accumulate={accumulate}, expected "
+                "accumulate=1 or a loss with reduction='sum'"
+            )
+
+        def both_passes(batch: Any, scale: float) -> tuple[Any, ...]:
+            result = self._result(batch)
+            if result.loss.ndim == 0:
+                _differentiate(result.loss, scale)
+            return result.loss, result.output, result.target, result.weight
+
+        # A resumed run records at other steps, so a replay must give a recording's bits.
+        return capture(both_passes, exact=True)
+
+    def output(self, batch: Any, targets: bool) -> Any:
+        """The model's output alone, for a batch that may have no targets."""
+        batch = self._on_device(batch)
+        if not targets or self._forward is None:
+            inputs = batch if isinstance(batch, list | tuple) else [batch]
+            return self._model(*(inputs[:-1] if targets and len(inputs) > 1 else inputs))
+        if (output := self._result(batch).output) is None:
+            raise TypeError("predict: got only a loss from forward, expected Result(loss, output)")
+        return output
+
+    def _on_device(self, batch: Any) -> Any:
+        """The batch as tensors on the model's device. A float array also takes its dtype."""
+        if (weight := self._a_weight) is None:
+            return map_tensors(as_tensor, batch)
+        kind = type(weight.array)
+        is_flat = isinstance(batch, (list, tuple))
+        if is_flat and all(isinstance(x, Tensor) and type(x.array) is kind for x in batch):
+            return batch
+
+        def moved(x: TensorLike) -> Tensor:
+            if isinstance(x, Tensor):
+                return x if type(x.array) is kind else x.to(weight.device)
+            dtype = weight.dtype if x.dtype.kind in "fV" else None
+            return as_tensor(x, dtype=dtype, device=weight.device)
+
+        return map_tensors(moved, batch)
+
+    def _result(self, batch: Any) -> Result:
+        result = (self._forward or self._supervised)(self._model, batch)
         if not isinstance(result, Result):
             result = Result(result)
         if not isinstance(result.loss, Tensor):
@@ -115,20 +174,13 @@ class Objective:
             raise TypeError(f"Trainer: got {got} as the loss, expected a tensor")
         return result
 
-    def both_passes(self, model: Module, batch: Any, scale: float) -> tuple[Any, ...]:
-        """A result's fields. If its loss is one number, the backward pass is done too."""
-        result = self.result(model, batch)
-        if (loss := result.loss).ndim == 0:
-            differentiate(loss, scale)
-        return loss, result.output, result.target, result.weight
-
-    def outcome(self, result: Result, batch: Any) -> Outcome:
+    def _outcome(self, result: Result, batch: Any) -> Outcome:
         loss, output, target, weight = result.loss, result.output, result.target, result.weight
         if not isinstance(target, Tensor) and is_array(target):
             target = read("Result.target", target)
         counted = shares = each = None
         if isinstance(target, Tensor):
-            counted = shares = self.padding.counted(output, target.array)
+            counted = shares = self._padding.counted(output, target.array)
             if self._weighs_classes and target.dtype.kind not in "fV":
                 shares = self._class_weights(target.array, counted)
         if weight is not None:
@@ -142,8 +194,10 @@ class Objective:
             weight = target.array.size // (target.shape[1] if of_probabilities else 1)
         else:
             weight = batch_size(batch)
-        total = unwaited(loss.array) if self.sums else unwaited(loss.array) * weight
-        return Outcome(loss, total, weight, output, target, counted, each)
+        total, count = _as_number(loss.array) * (1 if self.sums else weight), weight
+        if shares is not counted:
+            count = target.numel() if counted is None else total_of(counted)
+        return Outcome(loss, total, weight, output, target, self._padding, counted, count, each)
 
     def _supervised(self, model: Module, batch: Any) -> Result:
         if self._loss is None:
@@ -161,14 +215,8 @@ class Objective:
         shares: Array = weights[labels if counted is None else np.where(counted, labels, 0)]
         return shares if counted is None else shares * counted
 
-    def count(self, outcome: Outcome) -> Number:
-        """The batch's weight, without that of its classes."""
-        if not (self._weighs_classes and isinstance(outcome.target, Tensor)):
-            return outcome.weight
-        return outcome.target.numel() if outcome.counted is None else total_of(outcome.counted)
 
-
-def differentiate(loss: Tensor, scale: float) -> None:
+def _differentiate(loss: Tensor, scale: float) -> None:
     loss.backward(None if scale == 1 else loss.new_full(loss.shape, scale))
 
 
@@ -179,7 +227,7 @@ def _given_weight(weight: Number, loss: Tensor) -> Number:
             f"Result: got a loss of shape {loss.shape} and a weight of shape {shape}, "
             "expected one number each"
         )
-    return unwaited(weight) if is_array(weight) else weight
+    return _as_number(weight) if is_array(weight) else weight
 
 
 def _averaged(losses: Tensor, shares: Array | None) -> tuple[Tensor, Number, Tensor]:
@@ -195,7 +243,7 @@ def _averaged(losses: Tensor, shares: Array | None) -> tuple[Tensor, Number, Ten
     return losses.sum() / nonzero(weight), weight, wrap(each)
 
 
-def unwaited(number: Array) -> Number:
+def _as_number(number: Array) -> Number:
     """A 0-d array in float64: a float if it is on the host, and still on its device if not."""
     return float(number) if isinstance(number, np.ndarray) else number.astype(np.float64)
 

@@ -1,8 +1,8 @@
 """How far a run has come, and when the next validation, save or stop is due."""
 
 import dataclasses
-import numbers
 from collections.abc import Mapping
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 #: One line of a log: figures by their column's name.
@@ -47,6 +47,15 @@ class Every:
     def __post_init__(self) -> None:
         _check_spans("Every", vars(self), may_be_zero=False)
 
+    def has_passed(self, since: Progress, now: Progress) -> bool:
+        """Epochs and steps come round at their multiples, so a resumed run keeps the same beat."""
+        epochs, steps, seconds = self.epochs, self.steps, self.seconds
+        return (
+            (epochs is not None and now.epoch // epochs > since.epoch // epochs)
+            or (steps is not None and now.step // steps > since.step // steps)
+            or (seconds is not None and now.seconds - since.seconds >= seconds)
+        )
+
 
 @dataclasses.dataclass(frozen=True)
 class Limits:
@@ -67,41 +76,11 @@ class Limits:
         )
 
 
-class Alarm:
-    """Says when a period has come round.
-
-    Epochs and steps ring at their multiples, so a resumed run keeps to the same beat.
-    """
-
-    def __init__(self, every: Every, now: Progress) -> None:
-        self._every = every
-        self.reset(now)
-
-    def reset(self, now: Progress) -> None:
-        self._epoch, self._step, self._seconds = now.epoch, now.step, now.seconds
-
-    def is_due(self, now: Progress) -> bool:
-        epochs, steps, seconds = self._every.epochs, self._every.steps, self._every.seconds
-        return (
-            (epochs is not None and now.epoch // epochs > self._epoch // epochs)
-            or (steps is not None and now.step // steps > self._step // steps)
-            or (seconds is not None and now.seconds - self._seconds >= seconds)
-        )
-
-
-def require_every(op: str, name: str, every: object) -> Every:
-    if not isinstance(every, Every):
-        raise TypeError(f"{op}: got {name}={every!r}, expected one such as Every(steps=500)")
-    return every
-
-
 def _check_spans(op: str, spans: Mapping[str, Any], may_be_zero: bool) -> None:
     given = {name: span for name, span in spans.items() if span is not None}
     if not given:
         raise ValueError(f"{op}: got none of epochs, steps and seconds, expected at least one")
     for name, span in given.items():
-        kind, noun = (
-            (numbers.Real, "number") if name == "seconds" else (numbers.Integral, "integer")
-        )
+        kind, noun = (Real, "number") if name == "seconds" else (Integral, "integer")
         if not (isinstance(span, kind) and (float(span) > 0 or (may_be_zero and span == 0))):
             raise ValueError(f"{op}: got {name}={span!r}, expected a positive {noun}")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nnlite.core.device import Array
-from nnlite.train.metric import Metric, Sums, counted_sum, shape_error
+from nnlite.train.metrics import Metric, Sums, counted_sum, shape_error
 from nnlite.train.objective import Number, nonzero
 
 

@@ -1,19 +1,13 @@
 """When the Trainer moves its scheduler on."""
 
 from nnlite.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
-from nnlite.optim.optimizer import Optimizer
-from nnlite.train.monitor import Monitor
 
 
 class Schedule:
     """A scheduler, or none, and the unit that it counts."""
 
     def __init__(
-        self,
-        scheduler: LRScheduler | None,
-        unit: str | None,
-        optimizer: Optimizer | None,
-        monitor: Monitor,
+        self, scheduler: LRScheduler | None, unit: str | None, optimizer: object, mode: str
     ) -> None:
         if unit not in (None, "epoch", "step", "sample"):
             raise ValueError(
@@ -26,13 +20,13 @@ class Schedule:
                 raise ValueError(
                     f"Trainer: got schedule_by={unit!r}, but ReduceLROnPlateau follows the monitor"
                 )
-            if scheduler.mode != monitor.mode:
+            if scheduler.mode != mode:
                 raise ValueError(
                     f"Trainer: got ReduceLROnPlateau with mode={scheduler.mode!r}, "
-                    f"expected {monitor.mode!r}, as for the monitored {monitor.name}"
+                    f"expected {mode!r}, as for the monitored figure"
                 )
             unit = "check"
-        self._scheduler, self._monitor = scheduler, monitor
+        self._scheduler = scheduler
         self._unit = unit or ("step" if isinstance(scheduler, OneCycleLR) else "epoch")
 
     def after_step(self, samples: int) -> None:
@@ -45,10 +39,10 @@ class Schedule:
         if self._scheduler is not None and self._unit == "epoch":
             self._scheduler.step()
 
-    def after_new_figure(self) -> None:
+    def restart_plateau(self, best: float) -> None:
         """One figure's plateau says nothing of another's."""
         if isinstance(self._scheduler, ReduceLROnPlateau):
-            self._scheduler.best, self._scheduler.num_bad_epochs = self._monitor.best, 0
+            self._scheduler.best, self._scheduler.num_bad_epochs = best, 0
 
     def after_check(self, value: float) -> None:
         if isinstance(self._scheduler, ReduceLROnPlateau):

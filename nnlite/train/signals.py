@@ -1,28 +1,10 @@
-"""Ctrl-C, SIGTERM and the errors of callbacks wait until the step is finished and saved."""
+"""Ctrl-C and SIGTERM wait until the step is finished and saved."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
-
-
-class HeldErrors:
-    """Keeps what is raised once an update is made, since the step can no longer be taken back."""
-
-    def __init__(self) -> None:
-        self.errors: list[BaseException] = []
-
-    def call(self, function: Callable[..., None], *args: Any) -> None:
-        try:
-            function(*args)
-        except BaseException as error:
-            self.errors.append(error)
-
-    def raise_first(self) -> None:
-        if self.errors:
-            raise self.errors[0]
 
 
 @contextlib.contextmanager

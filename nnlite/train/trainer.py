@@ -1,45 +1,38 @@
-"""The Trainer: what it is made of, and one update. `loop.py` holds the loop."""
+"""The Trainer: its arguments and its methods. `loop.py` has the loop, and `step.py` one update."""
 
 import contextlib
-import functools
-import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nnlite.core.files import PathLike
-from nnlite.core.grad_mode import enable_grad, no_grad
+from nnlite.core.grad_mode import enable_grad
 from nnlite.core.tensor import Tensor
 from nnlite.data.samplers import require_count
 from nnlite.nn.module import Module
-from nnlite.nn.utils.clip_grad import get_total_norm
 from nnlite.optim.lr_scheduler import LRScheduler
 from nnlite.optim.optimizer import Optimizer
-from nnlite.train import checkpoint, finite, inference, signals
-from nnlite.train.batches import batch_size, beside
-from nnlite.train.buffers import Buffers
-from nnlite.train.callbacks.base import Callback, hooks_of
-from nnlite.train.callbacks.progress_bar import ProgressBar
-from nnlite.train.callbacks.run_folder import RunFolder
-from nnlite.train.clipping import Clipping
-from nnlite.train.feed import Feed, Indexed, check_batches, check_same_length
+from nnlite.train import checkpoint, inference, signals, step
+from nnlite.train.batches import batch_size, check_batches, check_same_length
+from nnlite.train.callback import Callback, CallbackList
 from nnlite.train.loop import Loop
+from nnlite.train.metrics import RunningMetrics, named_metrics
 from nnlite.train.monitor import Monitor
-from nnlite.train.objective import Number, Objective, Result, differentiate, nonzero
-from nnlite.train.progress import Every, Limits, Progress, require_every
+from nnlite.train.objective import Objective, Result
+from nnlite.train.progress import Every, Limits
+from nnlite.train.progress_bar import ProgressBar
+from nnlite.train.run_folder import RunFolder
 from nnlite.train.schedule import Schedule
-from nnlite.train.settings import Settings
-from nnlite.train.step_log import Step, StepLog
-from nnlite.train.tally import Tally, named_metrics
-from nnlite.train.team import Team
+from nnlite.train.state import TrainState
+from nnlite.train.strategy import Strategy
 
 _EPOCH = Every(epochs=1)
-#: An error in one of these waits until the other callbacks have seen the step.
-_AFTER_THE_UPDATE = ("on_log", "on_step", "on_validation", "on_epoch", "on_check", "on_settled")
+_A_PERIOD = "a period such as Every(steps=500)"
 
 
-class Trainer:
+class Trainer(TrainState):
     """Trains a model on batches of `(input, ..., target)`, on the device that the model is on.
 
     metrics: `Metric`s or functions of the output and the target, in a list or by name in a dict.
@@ -55,7 +48,7 @@ class Trainer:
     hyperparameters: settings to record with the logs.
     user_data: a dict of plain data that is saved in each checkpoint, and refilled on resume.
     capture: whether to replay the forward and backward passes, with `nnlite.capture`.
-    distributed: how to share the work among processes, from `nnlite.distributed`.
+    distributed: a strategy from `nnlite.distributed`, to share the work among processes.
     """
 
     def __init__(
@@ -83,59 +76,40 @@ class Trainer:
         hyperparameters: Mapping[str, Any] | None = None,
         user_data: dict[str, Any] | None = None,
         capture: bool = False,
-        distributed: Team | None = None,
+        distributed: Strategy | None = None,
     ) -> None:
-        if not isinstance(distributed, Team | None):
-            raise TypeError(
-                f"Trainer: got distributed={distributed!r}, "
-                "expected a DataParallel or a ParameterServer from nnlite.distributed"
-            )
-        self._team = distributed or Team()
-        self.callbacks = (*callbacks, *filter(None, [distributed]))
-        for part, kind in [(model, Module), *((x, Callback) for x in self.callbacks)]:
-            if not isinstance(part, kind):
-                raise TypeError(f"Trainer: got {part!r}, expected a {kind.__name__}")
-        if not isinstance(optimizer, Optimizer | None):
-            raise TypeError(f"Trainer: got {optimizer!r}, expected an Optimizer")
+        _require(model, Module, "a Module")
+        _require(optimizer, Optimizer | None, "an Optimizer")
+        _require(save_every, Every, _A_PERIOD)
+        _require(distributed, Strategy | None, "a strategy from nnlite.distributed")
+        callbacks = (*callbacks, *filter(None, [distributed]))
+        for callback in callbacks:
+            _require(callback, Callback, "a Callback")
         self.model, self.optimizer, self.scheduler = model, optimizer, scheduler
-        self.metrics = named_metrics(metrics)
+        self.metrics, self.callbacks = named_metrics(metrics), callbacks
+        self.objective = Objective(model, loss, forward, padding)
         self.accumulate = require_count("Trainer", "accumulate", accumulate)
+        self.captured = self.objective.captured(accumulate) if capture else None
+        self.count_samples = count_samples
+        self.clipping = {
+            "clip_value": clip_value,
+            "clip_tensor_norm": clip_tensor_norm,
+            "clip_norm": clip_norm,
+        }
+        for name, limit in self.clipping.items():
+            if limit is not None and not limit > 0:
+                raise ValueError(f"Trainer: got {name}={limit}, expected more than 0, or None")
+        self.monitor = Monitor(monitor, mode, self.metrics)
+        self.schedule = Schedule(scheduler, schedule_by, optimizer, self.monitor.mode)
         self.out = None if out is None else Path(out)
         self.hyperparameters = dict(hyperparameters or {})
         self.user_data = {} if user_data is None else user_data
-        self.progress = Progress()
-        self.monitor = Monitor(monitor, mode, self.metrics)
-        self.settings = Settings(optimizer, scheduler)
-        #: Why the last `fit` ended before its limit, or None.
-        self.stop_reason: str | None = None
+        super().__init__()
 
-        self._objective = Objective(loss, forward, padding)
-        self._passes = self._captured_passes() if capture else None
-        self._clipping = Clipping(clip_value, clip_tensor_norm, clip_norm)
-        self._schedule = Schedule(scheduler, schedule_by, optimizer, self.monitor)
-        self._folder = RunFolder(require_every("Trainer", "save_every", save_every))
-        self._count_samples, self._verbose = count_samples, bool(verbose)
-        tensors: list[Tensor] = [*model.parameters(), *model.buffers()]
-        self._a_weight = next(filter(Tensor.is_floating_point, tensors), None)
-        self._buffers = Buffers(model)
-        self._feed = Feed(self.progress)
-        self._running = Tally(self.metrics)
-        self._step_log = StepLog()
-        self._hooks = hooks_of(self._own_callbacks())
-        #: The first batch of this `fit` and its loss, by which to tell that a run has diverged.
-        self._first: tuple[Any, Number] | None = None
-        self._team._join(self)
-
-    def _captured_passes(self) -> Callable[..., tuple[Any, ...]]:
-        from nnlite.capturing import capture
-
-        if self.accumulate > 1 and not self._objective.sums:
-            raise ValueError(
-                f"Trainer: got capture=True with accumulate={self.accumulate}, expected "
-                "accumulate=1 or a loss with reduction='sum'"
-            )
-        # A resumed run records at other steps, so a replay must give a recording's bits.
-        return capture(functools.partial(self._objective.both_passes, self.model), exact=True)
+        self._strategy = distributed or Strategy()
+        self._folder, self._verbose = RunFolder(save_every), verbose
+        self.hooks = CallbackList(self._own_callbacks())
+        self._strategy.setup(self)
 
     def fit(
         self,
@@ -154,119 +128,97 @@ class Trainer:
         last training figures, and those of the final weights on the validation data.
         """
         limits = Limits(epochs, steps, seconds)
-        require_every("fit", "validate_every", validate_every)
+        _require(validate_every, Every, _A_PERIOD)
         for batches in (data,) if validation is None else (data, validation):
             check_batches("fit", batches)
         self.monitor.check_possible(validation is not None)
-        params, team = self._optimizer()._all_params(), self._team
-        with self._folder.claimed(self.out if team.leads else None):
-            if team.leads and (path := self._folder.starting_point(resume)) is not None:
-                self._load(path, data)
-            self.stop_reason = self._first = None
-            with signals.deferred(self.stop), team._fitting(self, data):
-                self._running.move(params[0].device)
-                if self.progress.owed or not limits.reached(self.progress):
-                    if self.monitor.choose(validation is not None):
-                        self._schedule.after_new_figure()
-                    inference.start_training(self.model)
-                loop = Loop(self, limits, validation, validate_every)
-                with enable_grad(), self._listening(loop):
-                    self._run(loop)
-                    versions = [param._version for param in params]
-                    self._emit("on_end")
-                return team._summary(loop, versions != [param._version for param in params])
+        validate = None if validation is None else partial(self.evaluate, validation)
+        strategy, params = self._strategy, self.trained_parameters()
 
-    def _run(self, loop: Loop) -> None:
-        """However the loop ends, its last good step is saved."""
-        try:
-            self._team._run(loop)
-            self._emit("on_stop")
-        except BaseException as error:
-            with self._team._failing():
-                self._folder.save_after(error, self, loop.can_save_after(error))
-            raise
+        with self._folder.claimed(self.out if strategy.is_leader else None, validate is not None):
+            if strategy.is_leader and (path := self._folder.starting_point(resume)):
+                self._load(path, data)
+            self.stop_reason = self.first_batch = None
+            with signals.deferred(self.stop), strategy.fitting(self, data):
+                loop = Loop(self, strategy, limits, validate, validate_every)
+                loop.prepare()
+                with enable_grad(), self._callbacks_started(limits):
+                    try:
+                        strategy.run(self, limits, loop.run)
+                        self.hooks.call("on_stop", self)
+                    except BaseException as error:
+                        with strategy.failing():
+                            self._folder.save_after(error, self, loop.can_save_after(error))
+                        raise
+                    versions = [param._version for param in params]
+                    self.hooks.call("on_end", self)
+                changed = strategy.broadcast(versions != [param._version for param in params])
+                return strategy.summary(self, partial(loop.summary, changed))
 
     def _own_callbacks(self) -> list[Callback]:
-        return [each for each in self.callbacks if self._team.leads or not each.writes_files]
+        return [x for x in self.callbacks if self._strategy.is_leader or not x.writes_files]
 
     @contextlib.contextmanager
-    def _listening(self, loop: Loop) -> Iterator[None]:
+    def _callbacks_started(self, limits: Limits) -> Iterator[None]:
         # The user's come first, so that a checkpoint holds what they made of the same event.
         callbacks = self._own_callbacks()
-        if self._team.leads and self._verbose:
-            callbacks.append(ProgressBar(loop.limits))
-        if self._team.leads and self.out is not None:
-            self._folder.validating = loop.validation is not None
+        if self._strategy.is_leader and self._verbose:
+            callbacks.append(ProgressBar(limits))
+        if self._strategy.is_leader and self.out is not None:
             callbacks.append(self._folder)
         with contextlib.ExitStack() as cleanup:
-            cleanup.callback(self._feed.detach)
-            cleanup.callback(setattr, self, "_hooks", self._hooks)
-            self._hooks = hooks_of(callbacks)
-            for hook in _AFTER_THE_UPDATE:
-                self._hooks[hook] = [
-                    functools.partial(loop.held.call, x) for x in self._hooks[hook]
-                ]
+            cleanup.callback(self.cursor.detach)
+            cleanup.callback(setattr, self, "hooks", self.hooks)
+            self.hooks = CallbackList(callbacks, holds_errors=True)
             for callback in callbacks:
                 cleanup.callback(callback.close)
                 callback.on_start(self)
             try:
                 yield
             except BaseException:
-                cleanup.callback(finite.flagged)  # Left up, a device's flag would stop later runs.
                 with contextlib.suppress(Exception):  # The steps before it belong in the log.
-                    self._read_steps()
+                    self.log_steps()
                 raise
-
-    def stop(self, reason: str = "stop() was called") -> None:
-        """Make `fit` finish its step, save and return. Any thread or callback may call this."""
-        self.stop_reason = self.stop_reason or reason
 
     def step(self, batch: Any) -> Mapping[str, float]:
         """One update on one batch, for a loop of your own. Returns its "loss" and its metrics."""
-        tally, started, rewind = Tally(self.metrics), time.perf_counter(), self._buffers.mark()
+        started = time.perf_counter()
+        self.buffers.snapshot()
         try:
             with enable_grad():
-                step = self._differentiate([(None, batch)], tally)
+                figures = self._strategy.backward(self, [(None, batch)])
+                norm = step.check_and_clip(self, figures)
         except BaseException:
-            rewind()
+            self.buffers.restore()
             raise
-        self._update(step, started)
-        self._schedule.after_step(step.own_samples)
-        return tally
+        step.update(self, figures, norm, started)
+        return figures
 
     def evaluate(self, data: Iterable[Any]) -> dict[str, float]:
         """The "loss" and the metrics over all the batches, with the model in evaluation mode."""
-        return inference.evaluate(self, data)
+        check_batches("evaluate", data)
+        figures = RunningMetrics(self.metrics)
+        with inference.evaluating(self.model):
+            for _, batch in self._strategy.shard(data):
+                figures.add(self.objective(batch))
+        if not (total := dict(self._strategy.reduce(figures))):
+            raise ValueError("evaluate: got no batches. A generator is used up after one pass")
+        return total
 
     def predict(self, data: Any, *, targets: bool = True, join: bool = True) -> Any:
         """The model's outputs, on the CPU: joined in the data set's order, or listed by batch.
 
         The last of several items in a batch is taken for the target, unless `targets` is False.
         """
-        return inference.predict(self, data, targets, join)
+        with inference.evaluating(self.model):
+            return inference.predict(partial(self.objective.output, targets=targets), data, join)
 
     def save(self, path: PathLike) -> None:
         """Write a checkpoint. If that fails, the file that was there before is still whole."""
-        state = self.checkpoint_state()
-        if self._team.leads:
-            checkpoint.write_checkpoint(state, path, rows=None)
+        contents = self.checkpoint_state()
+        if self._strategy.is_leader:
+            checkpoint.write_checkpoint(contents, path, rows=None)
             self._folder.note_saved(Path(path), self.progress)
-
-    def checkpoint_state(self) -> dict[str, Any]:
-        """What a checkpoint holds. It raises `NonFiniteError` if that is not fit to resume from."""
-        self._read_steps()
-        if (optimizer := self.optimizer) is not None:
-            finite.check_optimizer(self.progress.step, optimizer._all_params(), optimizer.state)
-        self._buffers.check_all(self.progress.step)
-        self._emit("on_save")
-        return checkpoint.capture(self)
-
-    def best_weights(self) -> dict[str, Tensor] | None:
-        """The weights that gave `monitor.best`, on the CPU, if the model or a file has them."""
-        if self.monitor.best_step == self.progress.step:
-            return checkpoint.copy_weights(self.model)
-        found = self._folder.find_best(self.monitor.record)
-        return None if found is None else dict(checkpoint.read_checkpoint(found)["model"])
 
     def load(self, path: PathLike) -> None:
         """Return to a checkpoint, or raise `CheckpointError` and change nothing."""
@@ -274,103 +226,21 @@ class Trainer:
 
     def _load(self, path: PathLike, data: Iterable[Any] | None) -> None:
         with self._folder.loading(Path(path), self.progress):
-            state = checkpoint.read_checkpoint(path)
-            if data is not None and "data" in state:
-                check_same_length(data, state["data"], state["progress"]["batch"])
+            saved = checkpoint.read_checkpoint(path)
+            if data is not None and "data" in saved:
+                check_same_length(data, saved["data"]["length"], saved["progress"]["batch"])
             with self.settings.reporting(path, self.progress.step > 0, self.hyperparameters):
-                checkpoint.restore(self, state, path)
-            self._step_log = StepLog()
+                self.load_state_dict(saved, path)
 
-    # One update.
-
-    def _differentiate(self, group: Sequence[Indexed], tally: Tally) -> Step:
-        """All of a step that can be taken back: its gradients, checked and clipped."""
-        optimizer, progress = self._optimizer(), self.progress
-        params = optimizer._all_params()
-        optimizer.zero_grad()
-        loss, weight, samples = self._team._find_gradients(self, group, tally)
-        if not (grads := _gradients(params)) and progress.step == 0:
-            raise ValueError(
-                "Trainer: none of the optimizer's parameters got a gradient. "
-                "Make it from this model's parameters()"
-            )
-        norm = get_total_norm(grads)
-        finite.check_step(progress.step + 1, loss, norm.array)
-        self._buffers.check_changed(progress.step + 1)
-        self._clipping.apply(params, norm)
-        self._emit("on_gradients")
-        place = (progress.step + 1, progress.epoch + 1, progress.samples + samples)
-        return Step(*place, self._rate(), loss, weight, norm.array, samples, 0.0)
-
-    def _update(self, step: Step, started: float) -> None:
-        self._optimizer().step()
-        self.progress.step, self.progress.samples = step.step, step.samples
-        now = time.perf_counter()
-        if self._step_log.add(step._replace(own_seconds=now - started), now):
-            self._read_steps()
-
-    def _has_diverged(self) -> bool:
-        """Whether the weights now do far worse on the first batch than they did at the start.
-
-        If so, they are the cause of a value that is not finite, and if not, the data is.
-        """
-        if self._first is None:
-            return True
-        batch, before = self._first
-        bar = 10 * max(abs(x) for x in [before, *(row["loss"] for row in self.progress.epochs[:1])])
-        with no_grad():
-            outcome = self._objective(self.model, beside(self._a_weight, batch))
-        return not outcome.total / nonzero(outcome.weight) <= bar
-
-    def _find_gradients(
-        self, group: Sequence[Indexed], tally: Tally, scale: float = 1
-    ) -> tuple[Number, Number, int]:
-        """Differentiate the batches as one, and return its summed loss, its weight and its size."""
-        if not self.model.training:
-            self.model.train()
-        weighted = len(group) > 1 and not self._objective.sums
-        loss, weight, samples = None, None, 0
-        for indices, batch in group:
-            samples += int(self._count_samples(batch))
-            moved, is_done = beside(self._a_weight, batch), False
-            if self._passes is None:
-                result = self._objective.result(self.model, moved)
-            else:
-                result = Result(*self._passes(moved, scale))
-                is_done = result.loss.ndim == 0
-            outcome = self._objective.outcome(result, moved)
-            tally.add(outcome, self._objective)
-            self._first = self._first or (batch, outcome.total / nonzero(outcome.weight))
-            if not is_done:
-                differentiate(outcome.loss * outcome.weight if weighted else outcome.loss, scale)
-            loss = outcome.total if loss is None else loss + outcome.total
-            weight = outcome.weight if weight is None else weight + outcome.weight
-            self._emit("on_batch", indices, outcome.sample_losses)
-        if weighted:
-            for grad in _gradients(self._optimizer()._all_params()):
-                grad.div_(nonzero(weight))
-        return loss, weight, samples
-
-    def _read_steps(self) -> None:
-        """Wait for the device, and hand the waiting steps' rows to the callbacks."""
-        rows, error = self._step_log.read(), finite.flagged()
-        if rows := [row for row in rows if error is None or row["step"] < error.step]:
-            self._emit("on_log", rows)
-        if error is not None:
-            raise error
-
-    def _optimizer(self) -> Optimizer:
-        if self.optimizer is None:
-            raise ValueError("Trainer: got no optimizer, expected one to train with")
-        return self.optimizer
-
-    def _rate(self) -> float:
-        return float(self._optimizer().param_groups[0].get("lr", math.nan))
-
-    def _emit(self, hook: str, *details: Any) -> None:
-        for method in self._hooks[hook]:
-            method(self, *details)
+    def best_weights(self) -> dict[str, Tensor] | None:
+        """The weights that gave `monitor.best`, on the CPU, if the model or a file has them."""
+        if self.monitor.best_step == self.progress.step:
+            return checkpoint.copy_weights(self.model)
+        found = self._folder.find_best(self.monitor.record)
+        weights = dict(checkpoint.read_checkpoint(found)["model"]) if found else None
+        return self._strategy.broadcast(weights)
 
 
-def _gradients(params: list[Tensor]) -> list[Tensor]:
-    return [grad for param in params if (grad := param.grad) is not None]
+def _require(value: object, kind: Any, expected: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"Trainer: got {value!r}, expected {expected}")

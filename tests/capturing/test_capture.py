@@ -406,7 +406,7 @@ def test_the_trainer_resumes_exactly(tmp_path):
                 model, nn.CrossEntropyLoss(), optimizer, out=tmp_path / out, capture=capture
             )
             trainer.fit(nnlite.data.DataLoader(data, 6, True), steps=steps, resume=True)
-            assert not capture or trainer._passes.replays
+            assert not capture or trainer.captured.replays
         return leaves(model.state_dict())
 
     with warnings.catch_warnings(action="error"):

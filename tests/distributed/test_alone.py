@@ -11,7 +11,7 @@ from hypothesis import given, strategies as st
 import nnlite
 from nnlite import distributed, nn
 from nnlite.distributed import resources
-from nnlite.distributed.ledger import Ledger
+from nnlite.distributed.batch_queue import BatchQueue
 from nnlite.distributed.world import World
 from nnlite.nn import functional as F
 from tests.support import examples
@@ -49,18 +49,18 @@ def test_parameters_are_copied_both_ways():
 @given(
     st.lists(st.sampled_from(["out", "out", "apply", "drop", "restart"]), max_size=40), st.randoms()
 )
-def test_the_ledger_applies_each_batch_exactly_once(events, random):
-    ledger, jobs, applied = Ledger(0, 20, ()), [], []
+def test_the_queue_applies_each_batch_exactly_once(events, random):
+    queue, jobs, applied = BatchQueue(0, 20, ()), [], []
     for event in [*events, *["out", "apply"] * 60]:
         if event == "out":
-            jobs += filter(None, [ledger.hand_out(3)])
+            jobs += filter(None, [queue.hand_out(3)])
         elif event == "restart":
-            ledger, jobs = Ledger(ledger.oldest, 20, ledger.applied), []
+            queue, jobs = BatchQueue(queue.oldest, 20, queue.applied), []
         elif jobs:
             job = jobs.pop(random.randrange(len(jobs)))
-            ledger.take_back(job) if event == "drop" else ledger.settle(job)
+            queue.take_back(job) if event == "drop" else queue.settle(job)
             applied += job * (event == "apply")
-    assert sorted(applied) == list(range(20)) and ledger.oldest == 20
+    assert sorted(applied) == list(range(20)) and queue.oldest == 20
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ import safetensors.numpy
 import nnlite
 from nnlite import nn, optim, train
 from nnlite.data import DataLoader
-from nnlite.train.checkpoint import capture
 from tests.train.runs import build, contents, plain, samples, table
 
 FIXTURE = Path(__file__).parent / "version_1.safetensors"
@@ -64,7 +63,7 @@ def assert_refused(path, message, error=train.CheckpointError, data=None, **opti
 
     def everything():
         files = {file.name: file.read_bytes() for file in path.parent.iterdir()}
-        return plain(capture(trainer)), own_data.state_dict(), files
+        return plain(trainer.state_dict()), own_data.state_dict(), files
 
     before = everything()
     with pytest.raises(error, match=message) as caught:

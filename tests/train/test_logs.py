@@ -13,8 +13,7 @@ import numpy as np
 import pytest
 
 from nnlite import train
-from nnlite.train import Every, step_log
-from nnlite.train.callbacks import progress_bar
+from nnlite.train import Every, logs, progress_bar
 from nnlite.train.logs import read_log
 from tests.train.runs import On, build, table
 
@@ -24,7 +23,7 @@ SETTINGS = {"note": "<b>*é*</b>\n# x", "path": Path("a\udcff"), "top": math.inf
 
 @pytest.fixture
 def slow_steps(monkeypatch):
-    monkeypatch.setattr(step_log, "_SECONDS_BETWEEN_CPU_READS", 0)
+    monkeypatch.setattr(logs, "_SECONDS_BETWEEN_CPU_READS", 0)
 
 
 def test_fast_steps_are_written_four_times_a_second_and_before_an_error(tmp_path, monkeypatch):

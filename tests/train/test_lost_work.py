@@ -14,9 +14,8 @@ import nnlite
 from nnlite import nn, optim, train
 from nnlite.data import DataLoader, TensorDataset
 from nnlite.optim import lr_scheduler
-from nnlite.train import Every, read_checkpoint
-from nnlite.train.callbacks import run_folder
-from nnlite.train.random_state import Draws
+from nnlite.train import Every, read_checkpoint, run_folder
+from nnlite.train.random_state import RandomState
 from tests.support import DEPTH
 from tests.train.runs import On, build, contents, plain, samples, table, weights
 
@@ -403,14 +402,14 @@ def test_many_epochs_write_in_proportion_and_keep_their_rows(tmp_path, monkeypat
     assert read_checkpoint(alone)["progress"]["validations"] == trainer.progress.validations
 
 
-def test_a_mark_notices_every_kind_of_draw():
+def test_a_snapshot_notices_every_kind_of_draw():
     np.random.seed(0)
-    draws = Draws()
+    draws = RandomState()
     for draw in [np.random.rand, float, np.random.normal, float, np.random.normal] * 200:
-        rewind, expected = draws.mark(), np.random.normal(size=3)
-        rewind()
+        before, expected = draws.snapshot(), np.random.normal(size=3)
+        draws.load_state_dict(before)
         assert (np.random.normal(size=3) == expected).all()
-        rewind()
+        draws.load_state_dict(before)
         draw()
 
 

@@ -342,7 +342,7 @@ def test_hooks_come_in_their_listed_order(tmp_path):
 
 def test_memory_is_flat_without_the_cycle_collector(tmp_path, monkeypatch):
     # Otherwise the clock decides how many rows are waiting to be written at each reading.
-    monkeypatch.setattr("nnlite.train.step_log._SECONDS_BETWEEN_CPU_READS", 0)
+    monkeypatch.setattr("nnlite.train.logs._SECONDS_BETWEEN_CPU_READS", 0)
     model = nn.Linear(4, 2)
     trainer = Trainer(model, F.cross_entropy, sgd(model), [train.Accuracy()], out=tmp_path)
     used, in_cycles = [], []

@@ -1,1 +1,1 @@
-"""What happens around the loop, one job a file."""
+"""The callbacks that a user may pass."""

@@ -1,21 +1,17 @@
 """Each sample's own loss, for finding hard examples."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from nnlite.core.device import Array, move
+from nnlite.core.tensor import Tensor
 from nnlite.core.value_checks import check_range
 from nnlite.data.samplers import require_count
-from nnlite.train.callbacks.base import Callback
+from nnlite.train.callback import Callback
 from nnlite.train.progress import Row
-
-if TYPE_CHECKING:
-    from nnlite.core.tensor import Tensor
-    from nnlite.train.trainer import Trainer
+from nnlite.train.trainer import Trainer
 
 
 class SampleLosses(Callback):

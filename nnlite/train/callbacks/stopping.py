@@ -1,23 +1,19 @@
 """What to do about the monitored figure: stop when it stalls, and go back to its best."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from nnlite.core.tensor import Tensor
 from nnlite.data.samplers import require_count
-from nnlite.train.callbacks.base import Callback
+from nnlite.nn.module import Module
+from nnlite.train.callback import Callback
 from nnlite.train.checkpoint import copy_weights
 from nnlite.train.monitor import Record
-
-if TYPE_CHECKING:
-    from nnlite.nn.module import Module
-    from nnlite.train.trainer import Trainer
+from nnlite.train.trainer import Trainer
 
 _log = logging.getLogger("nnlite.train")
 

@@ -1,21 +1,17 @@
 """A run's figures as TensorBoard events."""
 
-from __future__ import annotations
-
 import os
 import textwrap
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nnlite.core.files import PathLike
-from nnlite.train.callbacks.base import Callback
+from nnlite.train.callback import Callback
 from nnlite.train.description import describe
 from nnlite.train.progress import PLACE, Row
-
-if TYPE_CHECKING:
-    from nnlite.train.trainer import Trainer
+from nnlite.train.trainer import Trainer
 
 
 class TensorBoard(Callback):

@@ -1,19 +1,17 @@
 """Progress on standard error: a bar on a terminal, and plain lines anywhere else."""
 
-from __future__ import annotations
-
 import sys
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from nnlite.train.callbacks.base import Callback
+from nnlite.train.callback import Callback
 from nnlite.train.progress import PLACE, Limits, Row
-
-if TYPE_CHECKING:
-    from nnlite.train.trainer import Trainer
+from nnlite.train.state import TrainState
 
 _SECONDS_BETWEEN_BARS, _SECONDS_BETWEEN_LINES = 0.1, 10.0
 _NOT_SHOWN = (*PLACE, "lr")
+#: After so many lines, short epochs get one a second.
+_FIRST_LINES = 10
 
 
 class ProgressBar(Callback):
@@ -23,25 +21,26 @@ class ProgressBar(Callback):
         self._limits = limits
         self._bar: Any = None
         self._waiting: Row | None = None
+        self._lines, self._said_at = 0, 0.0
         self._loss, self._steps, self._shown_at = 0.0, 0, time.monotonic()
 
-    def on_start(self, trainer: Trainer) -> None:
+    def on_start(self, state: TrainState) -> None:
         if sys.stderr is not None and sys.stderr.isatty():
             from tqdm import tqdm
 
-            step, total = trainer.progress.step, self._last_step(trainer)
+            step, total = state.progress.step, self._last_step(state)
             self._bar = tqdm(
                 initial=step, total=total, unit="step", leave=False, dynamic_ncols=True
             )
 
-    def _last_step(self, trainer: Trainer) -> int | None:
-        now, length, ends = trainer.progress, trainer._feed.length, [self._limits.steps]
+    def _last_step(self, state: TrainState) -> int | None:
+        now, length, ends = state.progress, state.cursor.length, [self._limits.steps]
         if self._limits.epochs is not None and length is not None:
-            left, each = (-(-n // trainer.accumulate) for n in (length - now.batch, length))
+            left, each = (-(-n // state.accumulate) for n in (length - now.batch, length))
             ends.append(now.step + left + each * (self._limits.epochs - now.epoch - 1))
         return min((max(end, now.step) for end in ends if end is not None), default=None)
 
-    def on_log(self, trainer: Trainer, rows: list[Row]) -> None:
+    def on_log(self, state: TrainState, rows: list[Row]) -> None:
         for row in rows:
             self._loss, self._steps = self._loss + row["loss"], self._steps + 1
         pause = _SECONDS_BETWEEN_LINES if self._bar is None else _SECONDS_BETWEEN_BARS
@@ -56,13 +55,17 @@ class ProgressBar(Callback):
             self._bar.update(row["step"] - self._bar.n)
         self._loss, self._steps, self._shown_at = 0.0, 0, time.monotonic()
 
-    def on_validation(self, trainer: Trainer, row: Row) -> None:
+    def on_validation(self, state: TrainState, row: Row) -> None:
         self._waiting = row
 
-    def on_epoch(self, trainer: Trainer, row: Row) -> None:
+    def on_epoch(self, state: TrainState, row: Row) -> None:
         self._waiting = row  # It includes the figures of a validation at the same step.
 
-    def on_settled(self, trainer: Trainer) -> None:
+    def on_settled(self, state: TrainState) -> None:
+        if self._lines < _FIRST_LINES or time.monotonic() - self._said_at > 1:
+            self.on_stop(state)
+
+    def on_stop(self, state: TrainState) -> None:
         if (row := self._waiting) is not None:
             figures = "  ".join(
                 f"{name} {x:.4g}" for name, x in row.items() if name not in _NOT_SHOWN
@@ -70,12 +73,13 @@ class ProgressBar(Callback):
             self._say(
                 f"epoch {row['epoch']}  step {row['step']}  {figures}  {row['seconds']:.1f} s"
             )
-            self._waiting, self._loss, self._steps, self._shown_at = None, 0.0, 0, time.monotonic()
+            self._lines, self._said_at = self._lines + 1, time.monotonic()
+            self._waiting, self._loss, self._steps, self._shown_at = None, 0.0, 0, self._said_at
 
-    def on_end(self, trainer: Trainer) -> None:
-        if trainer.stop_reason:
-            saved = "" if trainer.out is None else f". Saved in {trainer.out}"
-            self._say(f"Stopped after step {trainer.progress.step}: {trainer.stop_reason}{saved}")
+    def on_end(self, state: TrainState) -> None:
+        if state.stop_reason:
+            saved = "" if state.out is None else f". Saved in {state.out}"
+            self._say(f"Stopped after step {state.progress.step}: {state.stop_reason}{saved}")
 
     def _say(self, line: str) -> None:
         try:

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable
 
 
-class Ledger:
+class BatchQueue:
     """Batches are numbered through the whole run: epoch · length + place in the epoch."""
 
     def __init__(self, start: int, end: int | None, applied: Iterable[int]) -> None:

@@ -4,28 +4,25 @@ Nothing good in it is replaced until something at least as good is safely writte
 leaves behind on purpose, by going back or by taking another figure for best, is set aside.
 """
 
-from __future__ import annotations
-
 import contextlib
+import copy
 import filecmp
 import io
 import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nnlite import serialization
 from nnlite.core.files import PathLike, atomic_write, copy_file, locked, newest
-from nnlite.train import logs, step_log
-from nnlite.train.callbacks.base import Callback
+from nnlite.train import logs
+from nnlite.train.callback import Callback
 from nnlite.train.checkpoint import CheckpointError, read_checkpoint, write_checkpoint
 from nnlite.train.description import describe
 from nnlite.train.monitor import Record
-from nnlite.train.progress import PLACE, Alarm, Every, Progress, Row
-
-if TYPE_CHECKING:
-    from nnlite.train.trainer import Trainer
+from nnlite.train.progress import PLACE, Every, Progress, Row
+from nnlite.train.state import TrainState
 
 LAST, BEST, SETTINGS, EARLIER = "last.safetensors", "best.safetensors", "run.json", "earlier"
 FILES = (*logs.FILES, SETTINGS, BEST, LAST)
@@ -46,16 +43,13 @@ class RunFolder(Callback):
     """
 
     def __init__(self, every: Every) -> None:
-        self.validating = False
         self._every, self._path = every, Path()
-        self._in_use = False
+        self._in_use = self._validating = False
         #: The checkpoint that the run was loaded from or last saved as, and its stamp then.
         self._source: Path | None = None
         self._stamp: object = None
-        #: Where the run was then, and whether the file lacks some rows of its histories.
-        self._place, self._abridged = _place(Progress()), False
-        #: How many rows the histories had when this Trainer last saved all of them.
-        self._rows_saved = 0
+        #: Where the run was then, and how many rows its histories had when all were last saved.
+        self._place, self._rows_saved = _place(Progress()), 0
         self._best: tuple[object, Record | None] = (None, None)
         self._logs: dict[str, logs.Log] = {}
         self._unlogged: list[Row] = []
@@ -63,9 +57,9 @@ class RunFolder(Callback):
     # Before the run.
 
     @contextlib.contextmanager
-    def claimed(self, out: Path | None) -> Iterator[None]:
+    def claimed(self, out: Path | None, validating: bool) -> Iterator[None]:
         """No other run can take the folder until the block ends."""
-        self._in_use = out is not None
+        self._in_use, self._validating = out is not None, validating
         with contextlib.nullcontext() if out is None else lock_folder(out):
             self._path = (out or Path()).resolve()
             if out is not None:  # A run that was killed while going back has only cut the logs.
@@ -116,12 +110,12 @@ class RunFolder(Callback):
         stamp = _stamp(path)  # Taken first, since another run may be saving there.
         yield
         self._source, self._stamp = _located(path), stamp
-        self._place, self._abridged, self._rows_saved = _place(progress), False, 0
+        self._place, self._rows_saved = _place(progress), 0
 
     def note_saved(self, path: Path, progress: Progress) -> None:
         """The run has been saved whole. If that replaced its source, it is no other run's doing."""
         if _located(path) == self._source:
-            self._stamp, self._place, self._abridged = _stamp(path), _place(progress), False
+            self._stamp, self._place = _stamp(path), _place(progress)
 
     def find_best(self, record: Record | None) -> Path | None:
         """The checkpoint of that record, in this folder or in the one that the run came from."""
@@ -129,32 +123,32 @@ class RunFolder(Callback):
         files = (folder / BEST for folder in folders)
         return next((x for x in files if record is not None and self._record_in(x) == record), None)
 
-    def on_start(self, trainer: Trainer) -> None:
-        progress, last = trainer.progress, self._path / LAST
-        serialization.save({"user_data": trainer.user_data}, io.BytesIO())  # Not in an hour.
-        self._alarm, self._began = Alarm(self._every, progress), progress.step
+    def on_start(self, state: TrainState) -> None:
+        progress, last = state.progress, self._path / LAST
+        serialization.save({"user_data": state.user_data}, io.BytesIO())  # Not in an hour.
+        self._began = self._last_save = copy.copy(progress)
         self._unlogged = []
         if self._source != last and last.exists() and not _holds(last, progress):
             return  # The run has gone back. The folder stays as it is until there is news to save.
-        self._open_logs(trainer)
-        best = None if (self._path / BEST).exists() else self.find_best(trainer.monitor.record)
+        self._open_logs(state)
+        best = None if (self._path / BEST).exists() else self.find_best(state.monitor.record)
         if last.exists() or self._source is None:
             self._source, self._stamp = last, _stamp(last)
-        if best or self._has_new_best(trainer):
-            self._save(trainer, None)
+        if best or self._has_new_best(state):
+            self._save(state, None)
         if best:  # A run that comes from another folder brings its best along.
             copy_file(best, self._path / BEST)
 
-    def _open_logs(self, trainer: Trainer) -> None:
+    def _open_logs(self, state: TrainState) -> None:
         """Epochs and validations are as the run has them, and steps are cut back to its start."""
-        progress, figures = trainer.progress, ["loss", *trainer.metrics]
+        progress, figures = state.progress, ["loss", *state.metrics]
         with atomic_write(self._path / SETTINGS) as file:
-            file.write(describe(trainer).encode() + b"\n")
-        logs.cut_after(self._path / logs.STEPS, self._began)
-        self._logs[logs.STEPS] = logs.Log(self._path / logs.STEPS, step_log.COLUMNS)
+            file.write(describe(state).encode() + b"\n")
+        logs.cut_after(self._path / logs.STEPS, self._began.step)
+        self._logs[logs.STEPS] = logs.Log(self._path / logs.STEPS, logs.STEP_COLUMNS)
         self._logs[logs.STEPS].write(self._unlogged)
         histories = {logs.EPOCHS: progress.epochs}
-        if self.validating or progress.validations:
+        if self._validating or progress.validations:
             histories[logs.VALIDATIONS] = progress.validations
             figures += [f"val_{name}" for name in figures]
         else:
@@ -165,60 +159,57 @@ class RunFolder(Callback):
 
     # During the run.
 
-    def on_log(self, trainer: Trainer, rows: list[Row]) -> None:
+    def on_log(self, state: TrainState, rows: list[Row]) -> None:
         if self._logs:
             self._logs[logs.STEPS].write(rows)
         else:
             self._unlogged += rows
 
-    def on_validation(self, trainer: Trainer, row: Row) -> None:
+    def on_validation(self, state: TrainState, row: Row) -> None:
         if self._logs:
             self._logs[logs.VALIDATIONS].write([row])
 
-    def on_epoch(self, trainer: Trainer, row: Row) -> None:
+    def on_epoch(self, state: TrainState, row: Row) -> None:
         if self._logs:
             self._logs[logs.EPOCHS].write([row])
 
-    def on_settled(self, trainer: Trainer) -> None:
-        if self._alarm.is_due(trainer.progress) or self._has_new_best(trainer):
-            self._save(trainer, _RECENT_ROWS)
+    def on_settled(self, state: TrainState) -> None:
+        if self._every.has_passed(self._last_save, state.progress) or self._has_new_best(state):
+            self._save(state, _RECENT_ROWS)
 
-    def on_stop(self, trainer: Trainer) -> None:
-        if self._has_news(trainer.progress) or not (self._path / LAST).exists():
-            self._save(trainer, None if self._has_grown(trainer.progress) else _RECENT_ROWS)
+    def on_stop(self, state: TrainState) -> None:
+        # Saving all rows only once they have grown by a share keeps many short fits cheap.
+        progress, rows = state.progress, _rows(state.progress)
+        if rows > max(1.25 * self._rows_saved, _RECENT_ROWS) and progress.step > self._began.step:
+            self._save(state, None)
+        elif self._place != _place(progress) or not (self._path / LAST).exists():
+            self._save(state, _RECENT_ROWS)
 
-    def save_after(self, error: BaseException, trainer: Trainer, good: bool) -> None:
+    def save_after(self, error: BaseException, state: TrainState, good: bool) -> None:
         """Save the step that an error left the run at, if it is a good one, and say so."""
         if not good:  # Nor is it news to a later `fit`.
-            self._place, self._abridged = _place(trainer.progress), False
-        elif self._in_use and self._has_news(trainer.progress):
+            self._place = _place(state.progress)
+        elif self._in_use and self._place != _place(state.progress):
             try:
-                self._save(trainer, None)
-                error.add_note(f"Step {trainer.progress.step} is saved in {trainer.out}")
+                self._save(state, None)
+                error.add_note(f"Step {state.progress.step} is saved in {state.out}")
             except Exception as failure:
-                error.add_note(f"Step {trainer.progress.step} could not be saved: {failure}")
+                error.add_note(f"Step {state.progress.step} could not be saved: {failure}")
 
     def close(self) -> None:
         while self._logs:
             self._logs.popitem()[1].close()
 
-    def _has_news(self, progress: Progress) -> bool:
-        return self._place != _place(progress) or (self._abridged and self._has_grown(progress))
-
-    def _has_grown(self, progress: Progress) -> bool:
-        """Saving all rows only once they have grown by a share keeps many short fits cheap."""
-        return _rows(progress) > 1.25 * self._rows_saved
-
-    def _has_new_best(self, trainer: Trainer) -> bool:
+    def _has_new_best(self, state: TrainState) -> bool:
         """The file has the last word: it may be from steps or figures that the run has left."""
-        record = trainer.monitor.record
-        if record is None or record.step != trainer.progress.step:
+        record = state.monitor.record
+        if record is None or record.step != state.progress.step:
             return False
         if (kept := self._record_in(self._path / BEST)) is None:
             return True
         if (kept.name, kept.mode) == (record.name, record.mode):
             return record.beats(kept)
-        return not trainer.monitor.stands_in_for(kept)
+        return not state.monitor.stands_in_for(kept)
 
     def _record_in(self, path: Path) -> Record | None:
         if (stamp := _stamp(path)) != self._best[0]:
@@ -227,30 +218,27 @@ class RunFolder(Callback):
                 self._best = stamp, Record.of(read_checkpoint(path)["monitor"])
         return self._best[1]
 
-    def _save(self, trainer: Trainer, rows: int | None) -> None:
+    def _save(self, state: TrainState, rows: int | None) -> None:
         """Write the last checkpoint, and the best if this is it."""
-        progress, best = trainer.progress, self._path / BEST
-        state = trainer.checkpoint_state()  # It raises before anything is touched.
+        progress, last, best = state.progress, self._path / LAST, self._path / BEST
+        contents = state.checkpoint_state()  # It raises before anything is touched.
         if not self._logs:
             self._set_aside(FILES)
             if self._source is not None:
                 self._bring_back([logs.STEPS], self._source)
-            self._open_logs(trainer)
+            self._open_logs(state)
         for log in self._logs.values():  # A checkpoint must not outlive the rows that led to it.
-            log.sync()
-        if self._has_news(progress) or not (self._path / LAST).exists():
-            write_checkpoint(state, self._path / LAST, rows)
-            self._source, self._stamp = self._path / LAST, _stamp(self._path / LAST)
-            self._place = _place(progress)
-            self._abridged = rows is not None and _rows(progress) > rows
-            self._rows_saved = self._rows_saved if rows else _rows(progress)
-        if self._has_new_best(trainer):
-            record, kept = trainer.monitor.record, self._record_in(best)
+            log.write([], sync=True)
+        write_checkpoint(contents, last, rows)
+        self._source, self._stamp, self._place = last, _stamp(last), _place(progress)
+        self._rows_saved = self._rows_saved if rows else _rows(progress)
+        if self._has_new_best(state):
+            record, kept = state.monitor.record, self._record_in(best)
             if record and kept and (kept.name, kept.mode) != (record.name, record.mode):
                 self._set_aside([BEST])
-            write_checkpoint(state, best, rows)
+            write_checkpoint(contents, best, rows)
             self._best = _stamp(best), record
-        self._alarm.reset(progress)
+        self._last_save = copy.copy(progress)
 
     def _set_aside(self, names: Iterable[str]) -> None:
         (folder := next(x for x in self._earlier() if not x.exists())).mkdir(parents=True)
