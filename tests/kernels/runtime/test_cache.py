@@ -1,10 +1,14 @@
 """Compiled code is found again exactly when it is still right."""
 
+import importlib
+import pkgutil
 import types
 
 import pytest
 
+from nnlite_kernels import cpu
 from nnlite_kernels.cpu.runtime import cache
+from nnlite_kernels.cpu.runtime.launcher import Kernel
 
 SOURCE = """
 from typing import NamedTuple
@@ -85,3 +89,13 @@ def test_a_damaged_file_is_replaced(damage, folder):
 def test_with_nowhere_to_write_it_builds_every_time(folder):
     folder.parent.write_text("a file where the folder should be")
     assert (fetch(b"first"), fetch(b"second")) == (b"first", b"second")
+
+
+def test_no_kernel_is_named_after_an_address_that_the_next_process_lacks():
+    found = pkgutil.walk_packages(cpu.__path__, "nnlite_kernels.cpu.")
+    modules = [importlib.import_module(x.name) for x in found]
+    kernels = {x.function for m in modules for x in vars(m).values() if isinstance(x, Kernel)}
+    assert len(kernels) > 30
+    for function in kernels:
+        facts = [*cache._definition(function), *cache._reached(function, set())]
+        assert " at 0x" not in repr(facts), function
