@@ -95,8 +95,8 @@ def _reached(function: Any, seen: set[object]) -> Iterator[object]:
             elif hasattr(value, "_fields"):
                 yield value._fields
                 values += typing.get_type_hints(value).values()
-        elif isinstance(value, type(np.min)):  # Its repr holds an address.
-            yield value.__name__
+        elif callable(value) and hasattr(value, "__wrapped__"):  # Its repr holds an address.
+            values.append(value.__wrapped__)
         elif isinstance(value, np.ndarray):
             yield value.dtype.str, value.shape, value.tobytes()
         else:
