@@ -34,9 +34,9 @@ FORMS = {
     "19-digits": lambda: lines("%.18e").encode(),
     "spreadsheet": lambda: (
         lines(delimiter=";", labels=("bruit", "événement")).replace(".", ",").replace("\n", "\r\n")
-    ).encode("latin-1"),
+    ).encode("utf-8"),
     "quoted-commas": lambda: lines('"%.9g"').replace(".", ",").encode(),
-    "utf-16": lambda: lines(delimiter="\t").encode("utf-16-le"),
+    "utf-16": lambda: lines(delimiter="\t").encode("utf-16"),
 }
 READERS = {
     "read_table": lambda path: read_table(path, label=0).features,

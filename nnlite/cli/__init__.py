@@ -2,14 +2,19 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from nnlite.cli import arguments, export, info, messages, predict, run, train
+from nnlite.cli import arguments, commands, info, messages, run
 from nnlite.core.files import is_closed_pipe
 
 __all__ = ["main"]
 
-_COMMANDS = {"train": train.run, "predict": predict.run, "export": export.run, "info": info.run}
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "train": commands.train,
+    "predict": commands.predict,
+    "export": commands.export,
+    "info": info.run,
+}
 _BAD_INPUT = (ValueError, OSError, RuntimeError, FloatingPointError, ImportError, MemoryError)
 
 
@@ -18,10 +23,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if len(argv) > 1 and argv[0] == "run" and run.names_a_program(argv[1]):
         return run.python(argv[1:])  # The rest is the program's to parse.
-    args = arguments.parser().parse_args(argv)
+    given = {k: x for k, x in vars(arguments.parser().parse_args(argv)).items() if x is not None}
     try:
         with messages.showing_logs():
-            _COMMANDS[args.command](args)
+            _COMMANDS[given.pop("command")](**given)
         sys.stdout.flush()
     except KeyboardInterrupt:
         messages.say("Interrupted")

@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 
 import nnlite
 from nnlite.cli.messages import flag, printable
-from nnlite.cli.models import MODELS
-from nnlite.cli.optimization import DECAY_STEPS, GAMMA, MOMENTUM, OPTIMIZERS, SCHEDULES
-from nnlite.cli.ranks import BATCHES_PER_PUSH, WARM_UP
 from nnlite.data.files import MAX_BYTES
 from nnlite.data.named import SAMPLE, SOURCES
+from nnlite.runs.models import MODELS
+from nnlite.runs.optimization import DECAY_STEPS, GAMMA, MOMENTUM, OPTIMIZERS, SCHEDULES
+from nnlite.runs.training import BATCHES_PER_PUSH, WARM_UP
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,6 +48,8 @@ _POSITIVE = {"metavar": "X", "type": _number(float, lambda x: 0 < x < math.inf, 
 _FRACTION = {"metavar": "X", "type": _number(float, lambda x: 0 <= x < 1, "at least 0 and below 1")}
 _SHARE = {"metavar": "X", "type": _number(float, lambda x: 0 < x < 1, "above 0 and below 1")}
 _SWITCH = {"action": "store_true"}
+_COLUMNS = {"metavar": "COLUMN", "nargs": "+", "action": "extend"}
+_TRUTH = {"metavar": "true|false", "type": _truth}
 _DATA = f"a table, an .npz file, a folder of IDX files, or one of {', '.join([*SOURCES, SAMPLE])}"
 
 
@@ -89,15 +91,24 @@ def parser() -> argparse.ArgumentParser:
 
 def _train(train: argparse.ArgumentParser) -> None:
     train.add_argument("data", metavar="DATA", nargs="?", help=f"{_DATA} (the default)")
-    _add(train, "model", "by default cnn for images, and mlp for rows", choices=MODELS)
-    _add(train, "epochs", "passes over the training samples", _COUNT, default=3)
-    _add(train, "batch_size", "samples in a step", _COUNT, default=64)
+    _add(train, "model", "by default cnn for images, and tabular for rows", choices=MODELS)
+    _add(
+        train,
+        "epochs",
+        "passes over the training samples (default: 3; for tabular, by the rows)",
+        _COUNT,
+    )
+    _add(train, "batch_size", "samples in a step (default: 64; for tabular, by the rows)", _COUNT)
     _add(train, "seed", "for the weights, the order and dropout", _INDEX, default=0)
     _device(train)
 
     data = train.add_argument_group("labels, test and validation data")
-    _add(data, "label", "the labels' column: its name, or its position from 0", metavar="COLUMN")
-    _add(data, "ignore", "columns to leave out", metavar="COLUMN", nargs="+", action="extend")
+    _add(data, "label", "a column's name or position from 0, or an array's name", metavar="COLUMN")
+    _add(data, "ignore", "columns to leave out", _COLUMNS)
+    _add(data, "keep", "columns to use although they look like ids or free text", _COLUMNS)
+    _add(data, "categories", "columns whose numbers are names, such as postcodes", _COLUMNS)
+    _add(data, "test_inputs", "an .npz file's array of inputs to test on", metavar="NAME")
+    _add(data, "test_label", "the array of their labels", metavar="NAME")
     _add(
         data, "test", "samples to test on; by default a fifth of a file is held out", metavar="FILE"
     )
@@ -175,9 +186,12 @@ def _device(command: argparse.ArgumentParser) -> None:
 def _reading(command: argparse.ArgumentParser) -> None:
     files = command.add_argument_group("reading files; an error says when one of these is needed")
     _add(files, "download", "fetch a named data set that is not here yet", _SWITCH)
-    _add(files, "header", "whether a table has a row of names", metavar="true|false", type=_truth)
+    _add(files, "header", "whether a table has a row of names", _TRUTH)
     _add(files, "delimiter", "a character, tab or space", metavar="MARK", type=_delimiter)
     _add(files, "decimal", "a point or a comma", metavar="MARK", choices=[".", ","])
     _add(files, "skip_rows", "lines above the table", _INDEX)
     _add(files, "encoding", "such as cp1251", metavar="NAME")
+    _add(files, "day_first", "whether 01/02/2024 is in February", _TRUTH)
+    _add(files, "missing", "other spellings of a gap, such as -999", _COLUMNS | {"metavar": "TEXT"})
+    _add(files, "inputs", "an .npz file's array of inputs", metavar="NAME")
     _add(files, "max_bytes", "the limit on an unpacked file", _COUNT, default=MAX_BYTES)

@@ -1,13 +1,12 @@
 """`nnlite info`, and the choice of a device."""
 
 import platform
-from argparse import Namespace
 
 import nnlite
 from nnlite.cli.messages import printable, say
 
 
-def run(args: Namespace) -> None:
+def run() -> None:
     from importlib.metadata import distributions
 
     from nnlite_kernels import cpu, settings

@@ -6,9 +6,10 @@ import re
 import sys
 from collections.abc import Iterator
 
+#: The readers say "Pass name=", and `nnlite.runs` says "`name=value`".
 _OPTION = re.compile(
-    r"(?:(?<=[Pp]ass )|(?<= or ))"
-    r"(decimal|delimiter|download|encoding|header|ignore|max_bytes|skip_rows|task)="
+    r"(?:(?<=[Pp]ass )|(?<= or ))(decimal|delimiter|download|header|max_bytes|skip_rows|task)="
+    r"|`([a-z_]+)=([^`]*)`"
 )
 
 
@@ -28,19 +29,28 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def with_flags(text: str) -> str:
+    """The text with the library's keyword arguments spelled as the command's flags."""
+
+    def spell(match: re.Match[str]) -> str:
+        if match[1]:
+            return flag(match[1]) + " "
+        return flag(match[2]) + f" {match[3]}" * (match[3] not in ("", "True"))
+
+    return _OPTION.sub(spell, text).replace("--download True", "--download")
+
+
 def explain(error: BaseException) -> str:
-    """The error's message, with the library's keyword arguments spelled as the command's flags."""
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}"
-    text = _OPTION.sub(lambda match: flag(match[1]) + " ", str(error) or type(error).__name__)
-    return text.replace("--download True", "--download")
+    return with_flags(str(error) or type(error).__name__)
 
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Back to the start of the line, where a progress bar may be standing.
         sys.stderr.write("\r\x1b[K" * sys.stderr.isatty())
-        say(record.getMessage())
+        say(with_flags(record.getMessage()))
 
 
 @contextlib.contextmanager

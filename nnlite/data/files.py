@@ -21,11 +21,6 @@ BLOCK = 2**20
 #: A line's number, from 1, and its text.
 Line: TypeAlias = tuple[int, str]
 
-_BYTE_ORDER_MARKS = {
-    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf-32",
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf-16",
-}
-
 
 @contextlib.contextmanager
 def open_bytes(path: PathLike, expected: str) -> Iterator[IO[bytes]]:
@@ -61,19 +56,26 @@ def check_size(what: str, size: int, max_bytes: int) -> None:
 
 
 class TextFile:
-    """A text file that has been looked through once, for its size and its encoding."""
+    """A text file that has been looked through once, for its size.
+
+    It is UTF-8, unless `encoding` or UTF-16's byte-order mark says otherwise. Nothing is guessed.
+    """
 
     def __init__(self, path: PathLike, expected: str, encoding: str | None, max_bytes: int) -> None:
         self.path, self._expected, self.max_bytes = path, expected, max_bytes
-        #: Upper bounds on the number of lines and of characters.
-        self.lines, self.characters = 1, 0
         with open_bytes(path, expected) as file:
-            self._encoding = encoding or _unicode_encoding(file.read(512))
-        guessed = encoding is None and self._encoding == "utf-8-sig"
-        has_utf8, undecoded_line, unfinished = False, 0, 0
-        with self.open(errors="surrogateescape" if guessed else "strict") as text:
+            marked = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        try:
+            self._encoding = codecs.lookup(encoding or ("utf-16" if marked else "utf-8")).name
+        except LookupError:
+            raise ValueError(f"{path}: got the unknown encoding {encoding!r}") from None
+        #: Upper bounds on the number of lines and of characters.
+        self.lines, self.characters, unfinished = 1, 0, 0
+        with self.open() as text:
             while block := text.read(BLOCK):
                 check_size(f"{path} unpacks to", cast(IO[bytes], text.buffer).tell(), max_bytes)
+                if not self.characters and "\0" in block[:64].rstrip("\0"):
+                    raise UnicodeError  # Unmarked UTF-16, and UTF-32, decode without an error.
                 first_end = block.find("\n")
                 if unfinished + (len(block) if first_end < 0 else first_end) > LONGEST_LINE:
                     raise ValueError(
@@ -81,34 +83,21 @@ class TextFile:
                         f"expected {expected}"
                     )
                 unfinished = len(block) - 1 - block.rfind("\n") + (first_end < 0) * unfinished
-                if guessed and not block.isascii():
-                    has_utf8 = has_utf8 or bool(re.search("[^\0-\x7f\udc80-\udcff]", block))
-                    if not undecoded_line and (byte := re.search("[\udc80-\udcff]", block)):
-                        undecoded_line = self.lines + block.count("\n", 0, byte.start())
                 self.lines += block.count("\n")
                 self.characters += len(block)
-        if undecoded_line and has_utf8:
-            raise ValueError(
-                f"{path}, line {undecoded_line}: got bytes that are not UTF-8, expected {expected} "
-                "in one encoding. If it is text, pass encoding=NAME"
-            )
-        if undecoded_line:
-            self._encoding = "cp1252"  # Latin-1, with the characters that Windows adds.
 
     @contextlib.contextmanager
-    def open(self, errors: str = "strict") -> Iterator[io.TextIOWrapper]:
+    def open(self) -> Iterator[io.TextIOWrapper]:
         """The text from its start, with every kind of line end as "\\n"."""
-        try:
-            name = codecs.lookup(self._encoding).name
-        except LookupError:
-            raise ValueError(f"{self.path}: got the unknown encoding {self._encoding!r}") from None
+        name = self._encoding
         with open_bytes(self.path, self._expected) as file:
             try:
-                yield io.TextIOWrapper(file, "utf-8-sig" if name == "utf-8" else name, errors)
+                yield io.TextIOWrapper(file, "utf-8-sig" if name == "utf-8" else name)
             except UnicodeError as error:
                 raise ValueError(
-                    f"{self.path} is not {name} text, expected {self._expected}. "
-                    "If it is text, pass encoding=NAME"
+                    f"{self.path} is not {name.upper()}, expected {self._expected}. Save it as "
+                    "UTF-8, or name its encoding, with encoding= in Python or --encoding in the "
+                    "command. Western text from Windows is cp1252"
                 ) from error
 
 
@@ -132,14 +121,3 @@ def numbered_lines(text: IO[str], blank: str, first: int = 1) -> Iterator[Line]:
         *lines, unended = rest.split("\n")
         yield from enumerate([*lines, unended] if unended else lines, number)
         number += len(lines)
-
-
-def _unicode_encoding(head: bytes) -> str:
-    for marks, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(marks):
-            return encoding
-    # In UTF-16, every digit and Latin letter has a zero byte, always on the same side.
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if abs(even - odd) > len(head) // 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8-sig"

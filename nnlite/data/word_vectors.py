@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import math
+import re
 from collections.abc import Iterable, Iterator
 from typing import IO, Literal, NamedTuple
 
@@ -11,7 +14,7 @@ import numpy as np
 from nnlite.core.device import Array
 from nnlite.core.files import PathLike
 from nnlite.core.random import Generator, next_stream
-from nnlite.data.cells import is_number, parse_number
+from nnlite.data.cells import is_number
 from nnlite.data.files import MAX_BYTES, TextFile, check_size, numbered_lines
 
 _Line = tuple[int, list[str]]
@@ -125,10 +128,18 @@ def _vector(where: str, pieces: list[str], size: int) -> Array:
         try:
             vector = np.array(pieces[-size:], np.float32)
         except ValueError:
-            vector = np.array([parse_number(piece, None) for piece in pieces[-size:]], np.float32)
+            vector = np.array(list(map(_with_comma, pieces[-size:])), np.float32)
     if not (finite := np.isfinite(vector)).all():
         column = len(pieces) - size + int(finite.argmin())
         raise ValueError(
             f"{where}, column {column + 1}: got {pieces[column][:40]!r}, expected a finite number"
         )
     return vector
+
+
+def _with_comma(piece: str) -> float:
+    """A number that may have a decimal comma, or NaN. 1,234 can be read two ways."""
+    if is_number(piece) and not re.fullmatch(r"[-+−]?[1-9]\d{0,2},\d{3}", piece):
+        with contextlib.suppress(ValueError):
+            return float(piece.replace(",", ".").replace("−", "-"))
+    return math.nan

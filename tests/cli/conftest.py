@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from nnlite.cli import main, models
+from nnlite.cli import main
 from nnlite.data import named
+from nnlite.runs import models
 from tests.data.support import idx_bytes
 
 
@@ -34,6 +35,7 @@ def nnlite_command(tmp_path, monkeypatch, capsys):
     """Runs the command in this process, in an empty folder, with narrow models and no addresses."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(models, "_HIDDEN", 32)
+    monkeypatch.setattr(models, "_NARROW", 128)
     monkeypatch.setenv("NNLITE_DATA_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("NNLITE_DATA_URL", raising=False)
     for name, source in named.SOURCES.items():

@@ -44,14 +44,18 @@ def test_a_label_in_another_place_is_not_taken_for_an_input(nnlite_command):
     np.savetxt("last", np.c_[x, y], header="a b label")
     nnlite_command("train first --label 0 --epochs 1 --out run")
     assert "took column 1 for the label" in nnlite_command("predict run first").err
-    assert "column 1: got 30 distinct numbers" in nnlite_command("predict run last").error
+    assert "column 1: got 30 distinct values" in nnlite_command("predict run last").error
 
 
-def test_a_bad_cell_gets_no_advice_that_only_training_can_take(nnlite_command, pets):
+def test_a_gap_is_filled_and_a_word_is_named(nnlite_command, pets):
     nnlite_command(TRAIN, "--epochs", 1)
     pets[5][1] = "n/a"
     write(pets, range(5))
-    assert nnlite_command("predict run new").error.endswith("got 'n/a', expected a number")
+    assert len(nnlite_command("predict run new").rows) == len(pets)
+    pets[5][1] = "tall"
+    write(pets, range(5))
+    assert "line 6, column 2 (height): got 'tall'" in nnlite_command("predict run new").error
+    assert len(nnlite_command("predict run new --missing tall").rows) == len(pets)
 
 
 def test_labels_that_a_spreadsheet_would_run_stay_text(nnlite_command):
@@ -99,7 +103,7 @@ def test_a_file_is_replaced_only_on_request(nnlite_command, pets):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("model.safetensors", None, "Finish its run with nnlite train --resume"),
+        ("model.safetensors", None, "Finish its run with --resume"),
         ("model.safetensors", "junk", "model.safetensors is damaged"),
         ("preparation.json", None, "preparation.json: No such file"),
         ("preparation.json", '{"version": 1}', "preparation.json is damaged"),

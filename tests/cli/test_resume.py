@@ -7,16 +7,15 @@ import signal
 import subprocess
 import sys
 import time
-from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from nnlite.cli import runs
+from nnlite.runs import Options, folder
 from nnlite.train import Trainer
 
-PETS = "train pets.csv --label kind --ignore id --batch-size 16 --out run"
+PETS = "train pets.csv --label kind --ignore id --batch-size 16 --epochs 3 --out run"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and locks")
 
 
@@ -75,7 +74,7 @@ def test_an_interrupted_replacement_resumes(nnlite_command, pets, monkeypatch):
 
 
 def test_a_kill_while_replacing_never_mixes_two_runs(nnlite_command, pets, monkeypatch):
-    other, copy = f"{PETS} --ignore legs --epochs 1", runs.copy_file
+    other, copy = f"{PETS} --ignore legs --epochs 1", folder.copy_file
     nnlite_command(f"{other} --out whole")
     expected = nnlite_command("predict whole pets.csv").rows
     for survived in (0, 2, 5):
@@ -83,7 +82,7 @@ def test_a_kill_while_replacing_never_mixes_two_runs(nnlite_command, pets, monke
         calls = itertools.count(-survived)
         with monkeypatch.context() as patch:
             patch.setattr(
-                runs, "copy_file", lambda *x, n=calls: copy(*x) if next(n) else sys.exit(9)
+                folder, "copy_file", lambda *x, n=calls: copy(*x) if next(n) else sys.exit(9)
             )
             assert nnlite_command(f"{other} --overwrite").status == 9
         assert nnlite_command("predict run pets.csv").rows == expected
@@ -145,7 +144,7 @@ def test_a_damaged_checkpoint_changes_nothing(nnlite_command, pets):
 
 @posix
 def test_two_runs_cannot_share_a_folder(nnlite_command, pets):
-    with runs.claimed(Namespace(out=Path("run"), resume=True, overwrite=False), None):
+    with folder.claimed(Options(out=Path("run"), resume=True, overwrite=False), None):
         assert "in use by another" in nnlite_command(f"{PETS} --resume").error
 
 
@@ -153,7 +152,7 @@ def test_two_runs_cannot_share_a_folder(nnlite_command, pets):
 def test_twenty_kills_and_an_interrupt_change_no_bit(nnlite_command, pets):
     """Each process is stopped a random time after a random step, so some die inside a save."""
     line = f"{PETS} --batch-size 7 --epochs 10000 --save-every 3 --clip-norm 1 --resume"
-    narrow = "import sys, nnlite.cli as c; c.models._HIDDEN = 32; sys.exit(c.main())"
+    narrow = "import sys, nnlite.cli as c; c.commands.runs.models._NARROW = 128; sys.exit(c.main())"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     chance, log = random.Random(0), Path("run/steps.csv")
 
@@ -173,8 +172,8 @@ def test_twenty_kills_and_an_interrupt_change_no_bit(nnlite_command, pets):
             process.send_signal(sent)
         assert process.returncode == status
     epochs = steps() // 23 + 2
-    for folder in ("run", "whole"):
-        assert nnlite_command(line, "--epochs", epochs, "--out", folder).status == 0
+    for out in ("run", "whole"):
+        assert nnlite_command(line, "--epochs", epochs, "--out", out).status == 0
     assert outcome("run") == outcome("whole")
     logged = [int(row["step"]) for row in outcome("run")["steps.csv"]]
     assert logged == list(range(1, 23 * epochs + 1))

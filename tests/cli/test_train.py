@@ -4,15 +4,16 @@ import logging
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nnlite
-from nnlite.cli import models, optimization, train
+from nnlite.runs import models, optimization, training
 
-PETS = "train pets.csv --label kind --ignore id --batch-size 16"
+PETS = "train pets.csv --label kind --ignore id --batch-size 16 --epochs 3"
 
 
 def summary(folder="run"):
@@ -91,7 +92,9 @@ def test_the_test_samples_decide_nothing_and_validation_picks_the_weights(nnlite
     x, y = rng.normal(size=(80, 8)), rng.integers(2, size=80)
     for out, test_y in (("run", y[60:]), ("flipped", 1 - y[60:])):
         np.savez("data.npz", x_train=x[:60], y_train=y[:60], x_test=x[60:], y_test=test_y)
-        nnlite_command("train data.npz --lr 0.05 --epochs 12 --validate 0.25 --out", out)
+        nnlite_command(
+            "train data.npz --batch-size 64 --lr 0.05 --epochs 12 --validate 0.25 --out", out
+        )
     result = summary()
     assert [result[f"{x}_samples"] for x in ("train", "validation", "test")] == [45, 15, 20]
     assert result["test_accuracy"] + summary("flipped")["test_accuracy"] == pytest.approx(1)
@@ -162,7 +165,7 @@ def test_it_says_when_kernels_compile(nnlite_command, monkeypatch):
         logging.getLogger("nnlite_kernels").info("Compiling kernels")
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(train, "_prepare", compile_kernels)
+    monkeypatch.setattr(training, "prepare_for", compile_kernels)
     assert nnlite_command("train") == (130, "", "Compiling kernels\nInterrupted\n")
 
 
@@ -180,14 +183,15 @@ def test_only_auto_falls_back_to_the_cpu(nnlite_command, pets, monkeypatch):
         ("train mnist", "Pass --download, or put train-images-idx3-ubyte.gz"),
         ("train .", "expected one file of train images"),
         ("train stripes/t10k-images-idx3-ubyte", "expected the folder"),
-        ("train stripes --label 0", "--label is for tables"),
-        ("train wide.npz --label 0", "If it is a spreadsheet, save it as CSV"),
+        ("train stripes --label 0", "--label is for a table"),
+        ("train wide.npz --label z", "has the arrays ['x', 'y']"),
+        ("train wide.npz --ignore z", "--ignore is for a table, and the data is an .npz file"),
+        ("train book.xlsx --label 0", "save a spreadsheet as CSV"),
         ("train --ignore id pets.csv --label kind", "got no DATA. Put it before the options"),
         ("train stripes --test pets.csv", "is a table, expected arrays"),
         ("train stripes --test wide.npz", "got samples of shape (5,), expected (9, 10)"),
-        ("train pets.csv", "--label must be a position from 0 to 4 or one of 'id'"),
-        ("train pets.csv --label kind", "line 2, column 1 (id): got 'pet 0'"),
-        ("train pets.csv --label kind", "pass --ignore 'id'"),
+        ("train pets.csv", "needs --label: a position from 0 to 4 or one of 'id'"),
+        ("train pets.csv --label kind --ignore 1,3,4", "To use it, pass --keep 'id'"),
         ("train pets.csv --label id --ignore kind", "got 200 distinct labels"),
         ("train pets.csv --label legs --ignore kind,id", "got 1 distinct labels"),
         ("train unclear --label 1", "Pass --decimal '.' or --decimal ','"),
@@ -212,6 +216,8 @@ def test_bad_input_is_one_line_and_leaves_no_run(nnlite_command, pets, stripes, 
     np.savez("wide.npz", x=np.ones((2, 5)), y=[3, 5])
     np.savez("nan.npz", x=[1, np.nan], y=[0, 1])
     np.savez("odd.npz", a=[1])
+    with zipfile.ZipFile("book.xlsx", "w") as book:
+        book.writestr("xl/workbook.xml", "")
     outcome = nnlite_command(line)
     assert message in outcome.error and outcome.err.count("\n") == 1
     assert not Path("runs").exists()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from nnlite.data import read_table, rows
+from nnlite.data import parsing, read_table, table_file
 from tests.support import examples
 
 NAMES = ["width", "höhe", "age", "kind"]
@@ -56,7 +56,7 @@ def saved_tables(draw):
     for values, label in zip(VALUES, labels, strict=True):
         lines += [*blanks, line([*values, label])]
     text = pick("\n", "\r\n", "\r").join(lines + pick([], [""], ["", "", ""]))
-    content = text.encode(pick("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "latin-1"))
+    content = text.encode(pick("utf-8", "utf-8-sig", "utf-16"))
     return pick(bytes, gzip.compress)(content), labels, NAMES[:3] if header else None
 
 
@@ -67,9 +67,9 @@ def test_every_form_gives_the_same_arrays(tmp_path_factory, saved, block, cell_b
     path = tmp_path_factory.getbasetemp() / "any name"
     path.write_bytes(content)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows, "BLOCK", block)
+        patch.setattr(table_file, "BLOCK", block)
         if cell_by_cell:
-            patch.setattr(rows.RowParser, "_at_once", lambda *_: None)
+            patch.setattr(parsing, "read_strict", lambda *_: None)
         table = read_table(path, label=3)
     np.testing.assert_array_equal(table.features, np.float32(VALUES), strict=True)
     assert (named(table), table.columns) == (labels, names)
@@ -99,7 +99,7 @@ def test_any_text_is_read_alike_both_ways_or_refused(tmp_path_factory, grid, mar
             return str(error)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows.RowParser, "_at_once", lambda *_: None)
+        patch.setattr(parsing, "read_strict", lambda *_: None)
         cell_by_cell = outcome()
     assert outcome() == cell_by_cell
 
@@ -187,14 +187,16 @@ def test_particular_forms(read, text, options, features):
         ("1,2", {"label": 2}, "no column 2, expected a position from 0 to 1"),
         ("a,a,b\n1,2,3", {"label": "a"}, "columns 1 and 2 are both named 'a'"),
         ("a,b\n1,2", {"label": "a", "ignore": "b"}, "no column is left"),
-        ("a,b\n", {}, "no rows of numbers"),
-        ("\n \n", {}, "no rows of numbers"),
+        ("a,b\n", {"label": "b"}, "has a header, but no rows"),
+        ("\n \n", {}, "has no rows"),
         ("", {}, "is empty"),
         ("<!DOCTYPE html>\n1,2", {}, "is a web page"),
         (b"PK\x03\x04", {}, "is a zip archive"),
         (gzip.compress(b"1,2\n" * 999)[:-9], {}, "damaged or cut-off gzip"),
-        ("1,é\n".encode() + "2,é".encode("latin-1"), {}, "line 2: got bytes that are not UTF-8"),
-        ("1,2".encode("utf-16")[:-1], {}, "is not utf-16 text"),
+        ("1,é\n".encode() + "2,é".encode("latin-1"), {}, "is not UTF-8.*encoding=.*--encoding"),
+        ("1,кот".encode("cp1251"), {}, "is not UTF-8"),
+        ("1,2".encode("utf-16-be"), {}, "is not UTF-8"),
+        ("1,2".encode("utf-16")[:-1], {}, "is not UTF-16"),
     ],
 )
 def test_faults_and_ambiguities_say_where_they_are(read, text, options, message):
@@ -203,7 +205,7 @@ def test_faults_and_ambiguities_say_where_they_are(read, text, options, message)
 
 
 def test_what_comes_after_the_first_blocks_counts_as_much(read, monkeypatch):
-    monkeypatch.setattr(rows, "BLOCK", 100)
+    monkeypatch.setattr(table_file, "BLOCK", 100)
     start = "Title\n\n;a;b\n" + ";1;2\n\n" * 500
     assert read(start + ";3,5;4").features[-1].tolist() == [3.5, 4]
     for row, fault in ((";3;x", 3), (";1.234;4", 2), ("9;3;4", 1), (";3;4;5", 4)):
@@ -231,7 +233,7 @@ def test_labels(read, labels, task, expected, dtype):
 def test_classes_are_in_order_and_look_alikes_are_reported(read, caplog):
     assert read("1,10\n1,9", 1, task="classify").classes == ["9", "10"]
     assert read("1,cat\n1,dog\n1,Cat", -1).classes == ["Cat", "cat", "dog"]
-    assert "'Cat' (line 3) and 'cat' (line 1) look alike" in caplog.text
+    assert "line 1: the label 'cat' looks like 'Cat'" in caplog.text
 
 
 def test_float64_and_other_encodings(read):
@@ -267,5 +269,5 @@ def test_numbers_that_name_columns_are_no_sample_with_a_class_of_its_own(read):
 
 @pytest.mark.parametrize("first", [",,cat", "1O,2O,cat"])
 def test_a_damaged_first_sample_is_not_taken_for_the_header(read, first):
-    with pytest.raises(ValueError, match="line 1, column 3: 'cat' can be a column's name"):
+    with pytest.raises(ValueError, match=r"line 1, column (1: got an empty|3: 'cat' can be a)"):
         read(first + "\n3,4,dog\n5,6,cat\n", -1)

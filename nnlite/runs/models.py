@@ -1,17 +1,25 @@
-"""The command's two models, sized from the data."""
+"""A run's models, sized from the data."""
 
 import math
 from collections.abc import Sequence
 
 from nnlite import nn
 
-_HIDDEN = 1024
+_HIDDEN, _NARROW = 1024, 256
 _LARGEST_MAP = 8
 
 
 def mlp(shape: Sequence[int], outputs: int) -> nn.Module:
     """Two hidden layers. For MNIST it is 784-1024-1024-10."""
     return nn.Sequential(nn.Linear(math.prod(shape), _HIDDEN), nn.ReLU(), *_head(_HIDDEN, outputs))
+
+
+def tabular(shape: Sequence[int], outputs: int) -> nn.Module:
+    """Three narrow layers, each with a little dropout."""
+    layers: list[nn.Module] = []
+    for inputs in (math.prod(shape), _NARROW, _NARROW):
+        layers += [nn.Linear(inputs, _NARROW), nn.ReLU(), nn.Dropout(0.2)]
+    return nn.Sequential(*layers, nn.Linear(_NARROW, outputs))
 
 
 def cnn(shape: Sequence[int], outputs: int) -> nn.Module:
@@ -32,4 +40,4 @@ def _head(inputs: int, outputs: int) -> list[nn.Module]:
     return [nn.Linear(inputs, _HIDDEN), nn.ReLU(), nn.Dropout(0.5), nn.Linear(_HIDDEN, outputs)]
 
 
-MODELS = {"cnn": cnn, "mlp": mlp}
+MODELS = {"cnn": cnn, "mlp": mlp, "tabular": tabular}

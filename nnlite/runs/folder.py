@@ -1,7 +1,7 @@
 """A run's folder: a new one, one to resume, or one to replace on request.
 
 A run that replaces another trains in a subfolder. Once it has a model, one rename marks it as the
-finished one, and its files are copied up. The next command completes a copy that was cut short.
+finished one, and its files are copied up. The next run completes a copy that was cut short.
 """
 
 import contextlib
@@ -9,13 +9,12 @@ import itertools
 import json
 import os
 import shutil
-from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from nnlite.cli.messages import flag
 from nnlite.core.files import atomic_write, copy_file, locked, rename
+from nnlite.runs.options import Options
 from nnlite.train import read_checkpoint
 from nnlite.train.run_folder import BEST, FILES, LAST, lock_folder
 
@@ -26,22 +25,23 @@ _ALL = (*_RESULTS, CURVES, CONFUSION, *FILES)
 _REPLACEMENT, _FINISHED = "replacement-", ".finished"
 
 
-def check_folder(args: Namespace) -> None:
-    """Raise if training in --out would overwrite something unasked."""
-    if args.out is None:
-        if args.resume or args.overwrite:
-            raise ValueError(f"{'--resume' if args.resume else '--overwrite'} needs --out DIR")
+def check_free(options: Options) -> None:
+    """Raise if training in `options.out` would overwrite something unasked."""
+    out, resume = options.out, options.resume
+    if out is None:
+        if resume or options.overwrite:
+            raise ValueError(f"`{'resume' if resume else 'overwrite'}=True` needs `out=DIR`")
         return
-    if args.out.exists() and not args.out.is_dir():
-        raise ValueError(f"--out {args.out} is a file, expected a folder")
-    if args.overwrite or (args.resume and _resumable(args.out)):
+    if resume and options.overwrite:
+        raise ValueError("got both `resume=True` and `overwrite=True`, expected one")
+    if out.exists() and not out.is_dir():
+        raise ValueError(f"{out} is a file, expected a folder")
+    if options.overwrite or (resume and _resumable(out)):
         return
-    if found := [
-        name for name in (_RESULTS if args.resume else _ALL) if (args.out / name).exists()
-    ]:
-        way = f"It has no {LAST} to resume from, so pass" if args.resume else "Pass --resume,"
+    if found := [name for name in (_RESULTS if resume else _ALL) if (out / name).exists()]:
+        way = f"It has no {LAST} to resume from, so pass" if resume else "Pass `resume=True`,"
         raise ValueError(
-            f"{args.out} holds an earlier run's {found[0]}. {way} --overwrite or another --out"
+            f"{out} holds an earlier run's {found[0]}. {way} `overwrite=True` or another `out=`"
         )
 
 
@@ -50,13 +50,14 @@ def finished(folder: Path) -> Path:
     return folder / _FINISHED if (folder / _FINISHED).exists() else folder
 
 
-def find_resumed(args: Namespace, settings: Mapping[str, Any]) -> tuple[Path | None, Any]:
-    """The folder that --resume goes on in, and the run's `user_data`.
+def find_resumed(options: Options, asked: Mapping[str, Any]) -> tuple[Path | None, Any]:
+    """The folder that a resumed run goes on in, and what that run chose.
 
     Of a run and its unfinished replacements, that is the newest with these settings.
     """
     found: list[tuple[Path | None, Any]] = []
-    for folder in _resumable(args.out) if args.resume else ():
+    settings = {name: x for name, x in asked.items() if x is not None or name != "batch_size"}
+    for folder in _resumable(options.out) if options.out and options.resume else ():
         saved = read_checkpoint(finished(folder) / LAST)["user_data"]
         if not {"data", "settings"} <= saved.keys():
             raise ValueError(
@@ -65,7 +66,7 @@ def find_resumed(args: Namespace, settings: Mapping[str, Any]) -> tuple[Path | N
         found.append((folder, {name: saved.get(name) for name in ("settings", "table_dtype")}))
         if all(saved["settings"].get(name) == x for name, x in settings.items()):
             return found[-1]
-    return found[0] if found else (None, None)
+    return found[0] if found else (None, {})
 
 
 def _replacements(out: Path) -> dict[int, Path]:
@@ -81,23 +82,23 @@ def _resumable(out: Path) -> list[Path]:
 
 
 @contextlib.contextmanager
-def claimed(args: Namespace, resumed: Path | None) -> Iterator[Path]:
-    """The folder to train in. No other run can take --out until the block ends."""
-    out = args.out or _new_folder()
+def claimed(options: Options, resumed: Path | None) -> Iterator[tuple[Path, Path]]:
+    """The run's folder, and the one to train in. No other run can take them meanwhile."""
+    out = options.out or _new_folder()
     out.mkdir(parents=True, exist_ok=True)
     with locked(out / ".command.lock", busy=f"{out} is in use by another run"):
         with lock_folder(out):
             _copy_up(out)
-        check_folder(args)
-        args.out, folder = out, resumed or out
-        if args.overwrite and any((out / name).exists() for name in _ALL):
+        check_free(options)
+        folder = resumed or out
+        if options.overwrite and any((out / name).exists() for name in _ALL):
             folder = out / f"{_REPLACEMENT}{max(_replacements(out), default=0) + 1}"
         if folder == out:
-            yield out
+            yield out, out
             return
         with lock_folder(out):
             try:
-                yield folder
+                yield out, folder
             except BaseException:
                 if not (folder / LAST).exists():
                     shutil.rmtree(folder, ignore_errors=True)
@@ -143,13 +144,13 @@ def resumed_step(folder: Path, identity: Mapping[str, Any], epochs: int) -> int:
         raise ValueError(f"{refusal} on other data, columns or test samples")
     for name, value in identity["settings"].items():
         if (before := saved["settings"].get(name)) != value:
-            then = f"without {flag(name)}" if before is None else f"with {flag(name)} {before}"
+            then = f"without `{name}=`" if before is None else f"with `{name}={before}`"
             raise ValueError(
                 f"{refusal} {then}, and now it is {'unset' if value is None else value}"
             )
     progress = checkpoint["progress"]
     if (begun := progress["epoch"] + (progress["batch"] > 0)) > epochs:
-        raise ValueError(f"{refusal} into epoch {begun:,}, and --epochs now gives only {epochs:,}")
+        raise ValueError(f"{refusal} into epoch {begun:,}, and `epochs=` now gives only {epochs:,}")
     return int(progress["step"])
 
 
