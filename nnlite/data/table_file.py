@@ -11,7 +11,7 @@ import polars as pl
 
 from nnlite.core.device import Array
 from nnlite.core.files import PathLike
-from nnlite.data import parsing
+from nnlite.data import forks, parsing
 from nnlite.data.cells import ANY_NUMBER, NO_NUMBER, NUMBER, UNITS, folded, number_name
 from nnlite.data.files import MAX_BYTES, TextFile, check_size, open_bytes
 from nnlite.data.layout import Layout, find_layout
@@ -38,6 +38,9 @@ class TableFile:
         encoding: str | None = None,
         max_bytes: int = MAX_BYTES,
     ) -> None:
+        if forks.lost_threads:
+            way = "Start it with multiprocessing.get_context('spawn')"
+            raise RuntimeError(f"{path}: polars cannot read in a forked process. {way}")
         if decimal not in (None, ".", ","):
             raise ValueError(f"{path}: got decimal={decimal!r}, expected '.' or ','")
         require_count("read_table", "skip_rows", skip_rows or 0, least=0)

@@ -9,6 +9,7 @@ import numpy as np
 from nnlite.core.device import Array
 from nnlite.core.dtypes import DType
 from nnlite.core.files import PathLike
+from nnlite.data import forks
 from nnlite.data.cells import ANY_NUMBER
 from nnlite.data.files import MAX_BYTES
 
@@ -49,17 +50,19 @@ def read_table(
     By default numbers are float32, or float64 if float32 would blur a column's differences.
     The options from `header` on are needed only when an error says that the file leaves one open.
     """
+    ignore = [ignore] if isinstance(ignore, str | int | np.integer) else list(ignore)
+    if forks.lost_threads:
+        return Table(*forks.call_afresh(read_table, locals()))
     from nnlite.data.table_file import TableFile  # polars takes a while to load.
 
     if task not in (None, "classify", "regress"):
         raise ValueError(f"read_table: got task={task!r}, expected 'classify' or 'regress'")
     if dtype is not None and np.dtype(dtype).kind != "f":
         raise TypeError(f"read_table: got dtype {np.dtype(dtype)}, expected a float dtype")
-    ignored = [ignore] if isinstance(ignore, str | int | np.integer) else list(ignore)
-    expected = [label, *ignored, *(columns or ())]
+    expected = [label, *ignore, *(columns or ())]
     file = TableFile(path, expected, header, delimiter, decimal, skip_rows, encoding, max_bytes)
     target = [] if label is None else [file.find(label)]
-    left_out, first = {*target, *map(file.find, ignored)}, file.columns[0]
+    left_out, first = {*target, *map(file.find, ignore)}, file.columns[0]
     if columns is None and file.layout.names and not file.name(first) and first not in left_out:
         # That is how pandas and R save row numbers, which would give the order away.
         _log.info("%s: left out the first column, which has no name", path)

@@ -25,7 +25,7 @@ def is_gap(cells: pl.Series) -> pl.Series:
 
 def judge_numbers(values: Array, name: str) -> str:
     """The kind "number", or the reason why a model should not see the column."""
-    if np.isnan(values).all():
+    if not len(values := values[~np.isnan(values)]):
         return "empty"
     head = values[:1000]  # Spares most columns the sorting.
     if len(values) < 10 or (head % 1 != 0).any() or len(np.unique(head)) < 0.9 * len(head):

@@ -108,6 +108,7 @@ def test_only_the_training_rows_decide_a_fill_or_a_category():
     [
         (range(200), "a", "a row number"),
         (range(900, 700, -1), "a", "a row number"),
+        ([*range(199), ""], "a", "a row number"),
         (RNG.permutation(300)[:200], "a", "a row number"),
         (range(200), "", "a row number"),
         (RNG.integers(10**9, size=200), "customerID", "an id"),

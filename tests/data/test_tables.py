@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
-from nnlite.data import parsing, read_table, table_file
+from nnlite.data import DataLoader, parsing, read_table, table_file
 from tests.support import examples
 
 NAMES = ["width", "höhe", "age", "kind"]
@@ -271,3 +271,25 @@ def test_numbers_that_name_columns_are_no_sample_with_a_class_of_its_own(read):
 def test_a_damaged_first_sample_is_not_taken_for_the_header(read, first):
     with pytest.raises(ValueError, match=r"line 1, column (1: got an empty|3: 'cat' can be a)"):
         read(first + "\n3,4,dog\n5,6,cat\n", -1)
+
+
+class OneFileEach:
+    def __init__(self, paths):
+        self.paths = paths
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        return read_table(self.paths[index]).features
+
+
+def test_a_loaders_worker_reads_tables_after_its_parent_has(tmp_path):
+    paths = [tmp_path / name for name in "abc"]
+    for path, cell in zip(paths, ("1.5", "2.5", "word"), strict=True):
+        path.write_text(f"x,y\n0.5,0.5\n0.5,0.5\n0.5,{cell}\n")
+    read_table(paths[0])
+    batches = iter(DataLoader(OneFileEach(paths), num_workers=1, timeout=120))
+    assert [next(batches)[0, -1, -1].item() for _ in range(2)] == [1.5, 2.5]
+    with pytest.raises(ValueError, match="line 4, column 2"):
+        next(batches)
