@@ -119,7 +119,7 @@ def main(argv=None):
         found = {
             x: data.read_text(common.find(folder, name)[0]).split() for x, name in LISTS.items()
         }
-        if (lists := common.vocabularies(args, **found)) != found:
+        if (lists := args.run.vocabularies(**found)) != found:
             raise ValueError(
                 f"the .wl files in {folder} differ from those that this run began with"
             )
@@ -147,7 +147,7 @@ def main(argv=None):
         schedule_by="sample" if args.schedule == "cntk" else "step",
         count_samples=lambda batch: batch[1].sum().item(),
         metrics=[train.Accuracy()],
-        **common.run_folder(args, **lists),
+        **args.run.trainer_options(),
     )
 
     def batches(sentences, size=2000, shuffle=False):

@@ -192,8 +192,7 @@ def main(argv=None):
         training, validation, test = read_questions(folder)
         # Word vectors are frozen, so it gives nothing away that the test's words have them too.
         seen = {word for q in training + validation + test for word in q.passage.words + q.words}
-        lists = common.vocabularies(
-            args,
+        lists = args.run.vocabularies(
             words=["", *sorted({word.lower() for word in seen})],
             letters=[" ", *sorted(set("".join(seen)))],
         )
@@ -213,7 +212,7 @@ def main(argv=None):
         scheduler=common.schedule(optimizer, args),
         schedule_by="step",
         count_samples=lambda batch: len(batch[-1]),
-        **common.run_folder(args, **lists),
+        **args.run.trainer_options(),
     )
     collate = collator(**lists)
 

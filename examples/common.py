@@ -1,11 +1,10 @@
-"""What the gallery's scripts share: their flags, their run folder and their last lines."""
+"""What the gallery's scripts share: their flags, their baselines and their last lines."""
 
 import argparse
 import contextlib
 import fnmatch
 import importlib.util
 import io
-import json
 import math
 import sys
 from pathlib import Path
@@ -13,11 +12,10 @@ from pathlib import Path
 import numpy as np
 
 import nnlite
-from nnlite import nn, optim, train
-from nnlite.data import DataLoader
+from nnlite import nn, optim, runs, train
+from nnlite.cli.messages import with_flags
 from nnlite.serialization import atomic_write
 
-LAST, BEST, SUMMARY = "last.safetensors", "best.safetensors", "summary.json"
 #: These flags belong to one command. All others are the run's settings, which checkpoints keep.
 OF_THE_COMMAND = {"data", "out", "device", "resume", "evaluate", "checkpoint", "enlarge"}
 OF_THE_COMMAND |= {"prompt", "write", "temperature"}
@@ -71,6 +69,7 @@ def parse(parser, argv, original=None):
     """Read the flags, and seed nnlite. `original` holds the defaults that `--original` changes.
 
     With --resume or --evaluate, the checkpoint's settings hold, and only --steps may differ.
+    `args.run` is the run's folder, a `runs.Experiment`.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack some of DATA's characters.
         sys.stdout.reconfigure(errors="replace")
@@ -81,52 +80,21 @@ def parse(parser, argv, original=None):
     args = parser.parse_args(argv)
     if original and args.original:
         parser.set_defaults(**original)
-    if args.checkpoint and not (args.resume or args.evaluate):
-        sys.exit("got --checkpoint, expected --resume or --evaluate with it")
-    path = starting_point(args)
-    args = _with_saved_settings(parser, argv, path) if path else parser.parse_args(argv)
-    if any((args.out / name).exists() for name in (LAST, BEST, SUMMARY)):
-        if path is None:
-            way = "Add --checkpoint" if args.resume else "Add --resume or --evaluate"
-            sys.exit(f"{args.out} holds an earlier run. {way}, or change --out")
-        if path.parent.resolve() != args.out.resolve():
-            sys.exit(f"{args.out} holds another run than that of {path}. Change --out")
-    with as_message(ValueError, RuntimeError):
+    with as_message(OSError, ValueError, RuntimeError):
+        run = runs.Experiment(
+            args.out, resume=args.resume, evaluate=args.evaluate, checkpoint=args.checkpoint
+        )
+        if run.start and (script := run.settings.get("script")) != parser.prog:
+            sys.exit(f"{run.start} is from {script or 'another program'}, expected {parser.prog}")
+        parser.set_defaults(**run.settings)
+        args = parser.parse_args(argv)
+        # Files are never settings, since they may move.
+        flags = {name: x for name, x in vars(args).items() if not isinstance(x, Path)}
+        run.configure({k: x for k, x in flags.items() if k not in OF_THE_COMMAND}, ["steps"])
         nnlite.zeros(1, device=args.device)  # A missing GPU shows now, before DATA is read.
         nnlite.manual_seed(args.seed)
+    args.run = run
     return args
-
-
-def starting_point(args):
-    """The checkpoint that this command starts from, or None for a new run."""
-    if args.checkpoint:
-        return args.checkpoint
-    if args.evaluate or (args.resume and (args.out / LAST).exists()):
-        return args.out / LAST
-    return None
-
-
-def _with_saved_settings(parser, argv, path):
-    with as_message(OSError, train.CheckpointError):
-        saved = train.read_checkpoint(path)["user_data"].get("settings", {})
-    if saved.get("script") != parser.prog:
-        sys.exit(f"{path} is from {saved.get('script', 'another program')}, expected {parser.prog}")
-    parser.set_defaults(**saved)
-    args = parser.parse_args(argv)
-    for name, value in _settings(args).items():
-        if name != "steps" and value != saved.get(name, value):
-            sys.exit(f"got --{name.replace('_', '-')} {value}, but {path} has {saved[name]}")
-    return args
-
-
-def _settings(args):
-    """Files are never settings, since they may move."""
-    flags = vars(args).items()
-    return {
-        name: value
-        for name, value in flags
-        if name not in OF_THE_COMMAND and not isinstance(value, Path)
-    }
 
 
 @contextlib.contextmanager
@@ -135,7 +103,7 @@ def as_message(*errors, advice=""):
     try:
         yield
     except errors as error:
-        sys.exit(f"{error}\n{advice}".strip())
+        sys.exit(f"{with_flags(str(error))}\n{advice}".strip())
 
 
 @contextlib.contextmanager
@@ -186,72 +154,23 @@ def schedule(optimizer, args):
     return optim.lr_scheduler.LambdaLR(optimizer, factor)
 
 
-def run_folder(args, **vocabularies):
-    """The Trainer's options that put logs and checkpoints, with the settings, in DIR."""
-    settings = _settings(args)
-    user_data = {"settings": settings, "vocabularies": vocabularies}
-    return {"out": args.out, "hyperparameters": settings, "user_data": user_data}
-
-
-def vocabularies(args, **fresh):
-    """The lists that the checkpoint has from `run_folder`, or for a new run these.
-
-    A word's place in its list is its row of weights, so a run's lists never change.
-    """
-    path = starting_point(args)
-    return train.read_checkpoint(path)["user_data"]["vocabularies"] if path else fresh
-
-
 def numbering(vocabulary):
     """A function from words to an array of their places. Unknown words get place 0."""
     places = {word: place for place, word in enumerate(vocabulary)}
     return lambda words: np.array([places.get(word, 0) for word in words], np.int64)
 
 
-def fit(trainer, args, batches, validation=None, *, best=False, **options):
-    """Train, or with --evaluate only load. `best` ends on the weights that validated best."""
-    samples = _fingerprint(batches)
-    with as_message(OSError, train.CheckpointError):
-        if start := starting_point(args):
-            trainer.load(start)
-        # Splits and scales come from DATA, so with other DATA the test could hold training samples.
-        before = trainer.user_data.setdefault("samples", samples)
-        if before and samples and not np.allclose(before, samples, rtol=1e-5):
-            sys.exit(f"{start} was trained on other samples. Resume with the same data")
-        args.out.mkdir(parents=True, exist_ok=True)
-    if not args.evaluate:
-        trainer.user_data["settings"] = _settings(args)  # --steps may have grown.
-        afresh = args.resume and not start  # The run was killed before its first checkpoint.
-        errors = [OSError, train.NonFiniteError]
-        if start:
-            errors.append(ValueError)  # DATA is no longer of the size that the run began with.
-        try:
-            with as_message(*errors):
-                trainer.fit(batches, validation, steps=args.steps, resume=afresh, **options)
-        except KeyboardInterrupt:
-            print("To continue, add --resume", file=sys.stderr)
-            sys.exit(130)
-        if _can_draw():
-            train.plot_curves(args.out)
-    chosen_by_hand = args.evaluate and args.checkpoint
-    if best and not chosen_by_hand and (args.out / BEST).exists():
-        with as_message(train.CheckpointError):
-            trainer.load(args.out / BEST)
-
-
-def _fingerprint(batches):
-    """The number of a loader's samples, and the sums of some of them."""
-    if not isinstance(batches, DataLoader):
-        return None
-
-    def total(part):
-        if isinstance(part, list | tuple):
-            return sum(map(total, part))
-        values = np.asarray(part)
-        return float(np.abs(values).sum(dtype=float)) if values.dtype.kind in "iuf" else 0.0
-
-    count = len(batches.dataset)
-    return [count, *(total(batches.dataset[i * count // 16]) for i in range(16 if count else 0))]
+def fit(trainer, args, batches, validation=None, **options):
+    """`args.run.fit` for --steps, with messages in place of tracebacks, and a picture."""
+    errors = [OSError, train.CheckpointError, train.NonFiniteError]
+    try:
+        with as_message(*errors, *[ValueError] * bool(args.run.start)):  # DATA has changed.
+            args.run.fit(trainer, batches, validation, steps=args.steps, **options)
+    except KeyboardInterrupt:
+        print("To continue, add --resume", file=sys.stderr)
+        sys.exit(130)
+    if _can_draw() and not args.evaluate:
+        train.plot_curves(args.out)
 
 
 def floats(values):
@@ -299,15 +218,8 @@ def report(args, trainer, results, baseline, baseline_results, note=None):
         print(f"{name} {value:.4f}{beside}")
     if note:
         print(note)
-    summary = _numbers(results) | {
-        "baseline": {"name": baseline} | _numbers(baseline_results),
-        "note": note,
-        "step": trainer.progress.step,
-        "training_seconds": round(trainer.progress.seconds, 1),
-        "settings": _settings(args),
-    }
-    with atomic_write(args.out / SUMMARY) as file:
-        file.write(json.dumps(summary, indent=2).encode() + b"\n")
+    beside = {"baseline": {"name": baseline} | baseline_results, "note": note}
+    args.run.write_summary(trainer, results | beside)
 
 
 def sample_note(size, published, things):
@@ -318,11 +230,6 @@ def sample_note(size, published, things):
         f"This is a sample of {size:,} {things}. Published figures come from {published:,}, "
         "so they do not compare."
     )
-
-
-def _numbers(figures):
-    """JSON has no NaN."""
-    return {name: float(x) if math.isfinite(x) else None for name, x in figures.items()}
 
 
 def draw(args, name, picture, *data):

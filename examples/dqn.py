@@ -231,7 +231,7 @@ def main(argv=None):
         scheduler=common.schedule(optimizer, args),
         schedule_by="step",
         callbacks=[player],
-        **common.run_folder(args),
+        **args.run.trainer_options(),
     )
     common.fit(trainer, args, player)
 

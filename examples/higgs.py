@@ -149,7 +149,7 @@ def main(argv=None):
         schedule_by="step",
         metrics=[train.ROCAUC()],
         monitor="val_auc",
-        **common.run_folder(args),
+        **args.run.trainer_options(),
     )
     shuffled = batches(training, args.batch_size, shuffle=True)
     common.fit(trainer, args, shuffled, batches(validation, 512), best=True)

@@ -125,7 +125,7 @@ def main(argv=None):
         scheduler=common.schedule(optimizer, args),
         schedule_by="step",
         metrics=[train.Accuracy()],
-        **common.run_folder(args),
+        **args.run.trainer_options(),
     )
     batches = data.DataLoader(training, args.batch_size, shuffle=True)
     common.fit(trainer, args, batches, data.DataLoader(validation, 250))

@@ -115,7 +115,7 @@ def main(argv=None):
     with common.reading(args, WHERE) as folder:
         sessions, test_sessions = read_sessions(folder, "train"), read_sessions(folder, "test")
         seen = sorted({item for session in sessions for item in session})
-        items = common.vocabularies(args, items=[None, *seen])["items"]
+        items = args.run.vocabularies(items=[None, *seen])["items"]
         usable = [session for session in sessions if len(session) > 1]
         held_out = math.ceil(len(usable) / 20)
         learned, checked = data.random_split(usable, [len(usable) - held_out, held_out])
@@ -136,7 +136,7 @@ def main(argv=None):
         scheduler=scheduler,
         schedule_by=unit,
         metrics=[train.RecallAtK(TOP), train.MRRAtK(TOP)],
-        **common.run_folder(args, items=items),
+        **args.run.trainer_options(),
     )
 
     def batches(examples, size=512, shuffle=False):

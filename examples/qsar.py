@@ -115,7 +115,7 @@ def main(argv=None):
         schedule_by="step",
         metrics={"r2": r2},
         save_every=train.Every(steps=250),
-        **common.run_folder(args),
+        **args.run.trainer_options(),
     )
     validation = batches(x[cut:], y[cut:]) if args.validate else None
     shuffled = batches(x[:cut], y[:cut], shuffle=True)

@@ -163,7 +163,7 @@ def main(argv=None):
     model = build_model(args, *x.shape[2:], y.shape[2]).to(args.device)
     if args.encoder:
         load_encoder(model, args.encoder)
-    elif args.freeze and not common.starting_point(args):
+    elif args.freeze and not args.run.start:
         sys.exit("got --freeze, expected --encoder CHECKPOINT with it")
     # CNTK states the momentum for 300 samples, and here each frame is a sample.
     momentum = optim.cntk.momentum_from_reference(0.9, args.batch_size * x.shape[1], 300)
@@ -183,7 +183,7 @@ def main(argv=None):
         schedule_by="step",
         clip_value=3,
         metrics=[r2],
-        **common.run_folder(args),
+        **args.run.trainer_options(),
     )
     common.fit(trainer, args, batches(training, shuffle=True), batches(validation))
 

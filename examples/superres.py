@@ -195,7 +195,7 @@ def build_trainer(args, callbacks):
         schedule_by=unit,
         metrics=[train.PSNR()],
         callbacks=callbacks,
-        **common.run_folder(args),
+        **args.run.trainer_options(),
     )
 
 

@@ -120,7 +120,7 @@ def main(argv=None):
             raise ValueError(f"{place} has {len(text)} characters, expected {least} or more")
     cuts = [len(text) * 17 // 20, len(text) * 9 // 10]
     # Place 0 is for any character that training lacks.
-    lists = common.vocabularies(args, characters=["", *sorted(set(text[: cuts[0]]))])
+    lists = args.run.vocabularies(characters=["", *sorted(set(text[: cuts[0]]))])
     characters = lists["characters"]
     training, validation, test = np.split(common.numbering(characters)(text), cuts)
 
@@ -136,7 +136,7 @@ def main(argv=None):
         scheduler=common.schedule(optimizer, args),
         schedule_by="step",
         save_every=every,
-        **common.run_folder(args, **lists),
+        **args.run.trainer_options(),
     )
     batches = data.DataLoader(windows(training, args.context), args.batch_size, shuffle=True)
     common.fit(trainer, args, batches, pieces(validation, args.context), validate_every=every)

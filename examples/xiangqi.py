@@ -144,7 +144,7 @@ def main(argv=None):
         schedule_by="step",
         metrics=[train.Accuracy()],
         save_every=every,
-        **common.run_folder(args),
+        **args.run.trainer_options(),
     )
 
     def batches(samples, size=128, shuffle=False):

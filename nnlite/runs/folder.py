@@ -9,7 +9,7 @@ import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ _ALL = (*_RESULTS, CURVES, CONFUSION, *FILES)
 _REPLACEMENT, _FINISHED = "replacement-", ".finished"
 
 
-def check_free(options: Options) -> None:
+def check_options(options: Options) -> None:
     """Raise if training in `options.out` would overwrite something unasked."""
     out, resume = options.out, options.resume
     if out is None:
@@ -34,15 +34,23 @@ def check_free(options: Options) -> None:
         return
     if resume and options.overwrite:
         raise ValueError("got both `resume=True` and `overwrite=True`, expected one")
+    if out.is_file() or not (options.overwrite or (resume and _resumable(out))):
+        check_free(out, resume, "`overwrite=True`")
+
+
+def check_free(out: Path, resume: bool, other_way: str) -> None:
+    """Raise unless a new run can start there. One that was to resume may leave its logs behind."""
     if out.exists() and not out.is_dir():
         raise ValueError(f"{out} is a file, expected a folder")
-    if options.overwrite or (resume and _resumable(out)):
-        return
-    if found := [name for name in (_RESULTS if resume else _ALL) if (out / name).exists()]:
+    if found := result_in(out, _RESULTS if resume else _ALL):
         way = f"It has no {LAST} to resume from, so pass" if resume else "Pass `resume=True`,"
         raise ValueError(
-            f"{out} holds an earlier run's {found[0]}. {way} `overwrite=True` or another `out=`"
+            f"{out} holds an earlier run's {found}. {way} {other_way} or another `out=`"
         )
+
+
+def result_in(out: Path, names: Iterable[str] = (*_RESULTS, LAST)) -> str | None:
+    return next((name for name in names if (out / name).exists()), None)
 
 
 def finished(folder: Path) -> Path:
@@ -89,9 +97,9 @@ def claimed(options: Options, resumed: Path | None) -> Iterator[tuple[Path, Path
     with locked(out / ".command.lock", busy=f"{out} is in use by another run"):
         with lock_folder(out):
             _copy_up(out)
-        check_free(options)
+        check_options(options)
         folder = resumed or out
-        if options.overwrite and any((out / name).exists() for name in _ALL):
+        if options.overwrite and result_in(out, _ALL):
             folder = out / f"{_REPLACEMENT}{max(_replacements(out), default=0) + 1}"
         if folder == out:
             yield out, out
@@ -142,18 +150,23 @@ def resumed_step(folder: Path, identity: Mapping[str, Any], epochs: int) -> int:
     saved, refusal = checkpoint["user_data"], f"cannot resume {folder}: it was trained"
     if saved["data"] != identity["data"]:
         raise ValueError(f"{refusal} on other data, columns or test samples")
-    for name, value in identity["settings"].items():
-        if (before := saved["settings"].get(name)) != value:
-            then = f"without `{name}=`" if before is None else f"with `{name}={before}`"
-            raise ValueError(
-                f"{refusal} {then}, and now it is {'unset' if value is None else value}"
-            )
+    require_same(folder, saved["settings"], identity["settings"])
     progress = checkpoint["progress"]
     if (begun := progress["epoch"] + (progress["batch"] > 0)) > epochs:
         raise ValueError(f"{refusal} into epoch {begun:,}, and `epochs=` now gives only {epochs:,}")
     return int(progress["step"])
 
 
+def require_same(folder: Path, saved: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+    for name, value in settings.items():
+        if (before := saved.get(name)) != value:
+            then = f"without `{name}=`" if before is None else f"with `{name}={before}`"
+            now = f"now it is {'unset' if value is None else value}"
+            raise ValueError(f"cannot resume {folder}: it was trained {then}, and {now}")
+
+
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """A figure that is not finite becomes null, since JSON has no word for it."""
+    plain = json.loads(json.dumps(content, default=float), parse_constant=lambda _: None)
     with atomic_write(path) as file:
-        file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+        file.write(json.dumps(plain, indent=2).encode() + b"\n")

@@ -43,7 +43,7 @@ def train(data: Any = None, **given: Any) -> Run | None:
     options = Options(**given)
     optimization.fill_in_defaults(options)
     if leads := options.distributed is None or get_rank() == 0:
-        folder.check_free(options)
+        folder.check_options(options)
     for option, package in _EXTRAS.items():
         if getattr(options, option) and importlib.util.find_spec(package) is None:
             raise ImportError(f"`{option}=True` needs {package}: pip install {package}")
@@ -119,7 +119,7 @@ def train(data: Any = None, **given: Any) -> Run | None:
         alone, progress = loop.Trainer(model, loss, metrics=metrics), trainer.progress
         results = _results(alone, loaders, prepared)
         replacing = (out / folder.MODEL).exists() and (place != out or progress.step > step)
-        if replacing and results["test_loss"] is None:
+        if replacing and not math.isfinite(results["test_loss"]):
             raise ValueError(
                 f"the new model's test loss is not finite, so {out / folder.MODEL} stays as it "
                 f"was. The new checkpoints are in {place}"
@@ -208,4 +208,4 @@ def _results(
         results["baseline_accuracy"] = float(np.mean(tested == np.bincount(learnt).argmax()))
     elif variance := float(tested.var(dtype=np.float64)):  # The training targets' mean is 0.
         results["baseline_r2"] = -(float(tested.mean(dtype=np.float64)) ** 2) / variance
-    return {name: x if math.isfinite(x) else None for name, x in results.items()}
+    return results

@@ -24,7 +24,7 @@ def main(argv):
     model = nn.Linear(1, 1, bias=False)
     nn.init.zeros_(model.weight)
     optimizer = optim.SGD(model.parameters(), args.lr)
-    trainer = train.Trainer(model, nn.MSELoss(), optimizer, **common.run_folder(args))
+    trainer = train.Trainer(model, nn.MSELoss(), optimizer, **args.run.trainer_options())
     one = nnlite.ones(1, 1)
     common.fit(trainer, args, [(one, one * target)], [(one, one * 0.36)], best=args.best)
     figures = {"test_weight": model.weight.item(), "test_nothing": float("nan")}
@@ -69,12 +69,12 @@ def test_a_flag_wins_over_the_original_settings():
 
 def test_an_earlier_run_is_never_overwritten():
     run(script, ".")
-    assert "Add --resume or --evaluate" in refusal(script, ".")
+    assert "Pass --resume, --evaluate or another --out" in refusal(script, ".")
 
 
 def test_a_run_resumes_with_its_settings_and_may_grow():
     run(script, ".", "--lr", 0.25, "--resume")
-    assert "got --lr 0.1, but" in refusal(script, ".", "--resume", "--lr", 0.1)
+    assert "with --lr 0.25, and now it is 0.1" in refusal(script, ".", "--resume", "--lr", 0.1)
     assert run(script, ".", "--resume", "--steps", 6)["test_weight"] == 1 - 0.5**6
     assert run(script, ".", "--evaluate")["settings"]["steps"] == 6
 
