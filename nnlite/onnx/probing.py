@@ -22,7 +22,7 @@ from nnlite.core.random import default_generator
 from nnlite.core.tensor import Tensor
 from nnlite.core.tensor_base import wrap
 from nnlite.nn import Module
-from nnlite.onnx import ExportError, writing
+from nnlite.onnx import ExportError, thresholds, writing
 from nnlite.onnx.graph import Graph
 from nnlite.onnx.sizes import generalize
 from nnlite.onnx.tracing import Tracer, same
@@ -32,6 +32,8 @@ Sizes: TypeAlias = dict[str, int]
 #: One run is at a size far beyond the example's: this one, or less if its ops would make more
 #: elements than the budget.
 _FAR, _BUDGET = 1031, 2**24
+#: The most elements for a run at a size that the model's code names.
+_MOST = 2**26
 
 
 @dataclasses.dataclass(eq=False)
@@ -56,6 +58,7 @@ class Prober:
         self._values = [to_host(x.array) for x in leaves(arguments, Tensor)]
         self._copies: dict[int, Array] = {}
         self._failure: Exception | None = None
+        self._thresholds: set[int] = set()
         self.example: Sizes = {}
         for x, named in zip(self._values, axes, strict=True):
             for dim, name in named.items():
@@ -100,7 +103,8 @@ class Prober:
 
     def _runs_around(self, usual: Sizes) -> Iterator[Run]:
         """Each axis by itself, at whichever sizes the model takes, and then all of them at once."""
-        start = self._try(usual)
+        with thresholds.noting(self._thresholds):
+            start = self._try(usual)
         yield from [start] if start else []
         cost = start.elements + 1 if start else _BUDGET
         taken: dict[tuple[str, ...], list[int]] = {}
@@ -120,14 +124,15 @@ class Prober:
                     f"the model fails at the others that were tried: {self._failure}"
                 ) from self._failure
             taken[names] = [run.sizes[name] for run in found]
-            yield from filter(None, runs)
             far = min(_FAR, n * _BUDGET // cost)
             while far > max(near):  # It stays a multiple of n if the model wants that.
                 size = far if n + 1 in taken[names] else far // n * n
                 if run := self._try(usual | dict.fromkeys(names, size)):
-                    yield run
+                    runs.append(run)
                     break
                 far //= 2
+            made = [run for run in runs if run]
+            yield from made + self._runs_at_thresholds(usual, names, made)
         for turn in range(4 * (len(taken) > 1)):
             sizes = {
                 name: choices[(turn * (i + 1) + i) % min(len(choices), 5)]
@@ -135,6 +140,27 @@ class Prober:
                 for name in names
             }
             yield from filter(None, [self._try(sizes)])
+
+    def _runs_at_thresholds(self, usual: Sizes, names: Sequence[str], made: list[Run]) -> list[Run]:
+        """At each number that the code may hold these axes against, and beyond it."""
+        n, runs = usual[names[0]], list(made)
+        tried = {n, *(run.sizes[names[0]] for run in made)}
+        goals = {x for t in self._thresholds for x in (t, t + 1, (t // n + 1) * n, 2 * t + 2)}
+        for goal in sorted(goals):
+            while goal not in tried:
+                largest = max(runs, key=lambda run: run.elements)
+                size, room = largest.sizes[names[0]], _MOST / (largest.elements + 1)
+                if goal > size * room:
+                    break
+                # The cost may grow as the square, as attention's does, so go there in safe steps.
+                step = min(goal, max(int(size * room**0.5) // n * n, size * 2))
+                tried.add(step)
+                if not (run := self._try(usual | dict.fromkeys(names, step))):
+                    break
+                runs.append(run)
+                if run.elements <= largest.elements:
+                    break
+        return runs[len(made) :]
 
     def _try(self, sizes: Sizes) -> Run | None:
         """None if the model itself does not take such inputs."""
@@ -217,7 +243,7 @@ def _varied(x: Array, seed: int) -> Array:
 def _resized(x: Array, axes: dict[int, str], sizes: Sizes) -> Array:
     for dim, name in axes.items():
         if x.shape[dim]:
-            x = x.take(np.arange(sizes[name]), dim, mode="wrap")
+            x = x.take(np.arange(sizes[name]) % x.shape[dim], dim)
         else:
             x = np.zeros((*x.shape[:dim], sizes[name], *x.shape[dim + 1 :]), x.dtype)
     return x

@@ -61,6 +61,7 @@ class Tracer(Interceptor):
         for x in inputs:
             self.graph.inputs.append(value := Value(x.dtype, x.array.shape, varies=True))
             self._keep(x, Slot(value))
+            self.elements += x.array.size
 
     def finish(self, outputs: Sequence[Tensor]) -> Graph:
         self.graph.origin = "the model's result"

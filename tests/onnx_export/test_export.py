@@ -1,6 +1,7 @@
 """Sizes, edits, refusals, and what an export leaves behind."""
 
 import io
+import math
 import random
 import subprocess
 import sys
@@ -16,6 +17,8 @@ from nnlite.core.op import Op
 from nnlite.nn import functional as F
 from nnlite.onnx import ExportError, export
 from tests.onnx_export.support import assert_agrees, check, run
+
+WINDOW = types.SimpleNamespace(size=5000)
 
 
 def edit_through_views(x):
@@ -143,6 +146,56 @@ def test_a_refusal_names_its_cause_and_spoils_no_file(message, tmp_path):
         with pytest.raises(ExportError, match=message):
             export(REFUSED[message], randn(3, 3), path, dynamic_axes={"input": {0: "n"}})
     assert list(tmp_path.iterdir()) == [old] and old.read_text() == "kept"
+
+
+def checked(x):
+    n, length = len(x), x.shape[1]
+    assert length <= 5000 and x.shape[:2] == (x * 2).shape[:2], f"got {length}"
+    if n > 10**6:
+        raise ValueError("too many")
+    if n * length > 10**7:
+        print("this will be slow")
+    if not x.numel() or n == 0:
+        return x
+    return x.view(x.numel() // length, length).sum() / math.sqrt(length) + max(n, 1)
+
+
+def test_checks_of_sizes_are_exported():
+    check(checked, lambda n, length: randn(n, length, 1), (2, 6), (1, 4000))
+
+
+def sign_for(size, limit=5000):
+    return -1 if size > limit else 1
+
+
+def in_chunks(x):
+    return nnlite.cat([x[i : i + 5000].softmax(0) for i in range(0, len(x), 5000)])
+
+
+FAR_OUT = {
+    "size": lambda x: -x if x.size(0) > 5000 else x,
+    "len": lambda x: -x if 5000 < len(x) else x,  # noqa: SIM300
+    "shape": lambda x: -x if x.shape == (77, 3) else x,
+    "numel": lambda x: -x if nnlite.numel(x.relu()) >= 1e6 else x,
+    "a constant's size": lambda x: -x if arange(len(x)).shape[0] / 2 > 5000 else x,
+    "and": lambda x: -x if len(x) > 5000 and len(x) % 2 == 0 else x,
+    "in": lambda x: -x if len(x) in {64, 128} else x,
+    "min": lambda x: x * min(len(x), 5000),
+    "attribute": lambda x: -x if len(x) > WINDOW.size else x,
+    "helper": lambda x: x * sign_for(len(x)),
+    "int": lambda x: -x if int(x.size(0)) > 5000 else x,
+    "quotient": lambda x: x + len(x) // 5000,
+    "ceil": lambda x: x * math.ceil(len(x) / 5000),
+    "split": lambda x: nnlite.cat([part.softmax(0) for part in x.split(5000)]),
+    "chunks": in_chunks,
+    "crop": lambda x: x * len(x[-5000:]),
+}
+
+
+@pytest.mark.parametrize("name", FAR_OUT)
+def test_what_changes_only_at_a_size_that_the_code_names_is_refused(name):
+    with pytest.raises(ExportError, match=r"size|dynamic axis"):
+        export(FAR_OUT[name], randn(3, 3), dynamic_axes={"input": [0]})
 
 
 class Stateful(nn.Module):
