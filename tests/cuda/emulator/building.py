@@ -8,7 +8,10 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).parent
-FLAGS = ("-std=c++17", "-fPIC", "-pipe", "-w", "-fno-strict-aliasing", "-fcf-protection=none")
+FLAGS = (
+    *("-std=c++17", "-fPIC", "-pipe", "-w", "-fno-strict-aliasing", "-fcf-protection=none"),
+    *("-fno-exceptions", "-fno-asynchronous-unwind-tables", "-fno-use-linker-plugin"),
+)
 
 
 class BuildError(RuntimeError):

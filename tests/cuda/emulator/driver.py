@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cupy_backends.cuda.api import driver
 
-from tests.cuda.emulator import CUPY, building, state
+from tests.cuda.emulator import CUPY, building, ranks, state
 from tests.cuda.emulator.rebinding import rebind
 from tests.cuda.emulator.state import LaunchError
 
@@ -27,7 +27,7 @@ _sources, _kernels = [None], [None]
 
 
 def compile_module(source, options=(), *, name_expressions=None, **settings):
-    """Stands in for NVRTC. Building waits until a kernel is asked for."""
+    """Stands in for NVRTC. Building waits until a kernel is run."""
     import cupy
 
     if name_expressions:
@@ -39,8 +39,16 @@ def compile_module(source, options=(), *, name_expressions=None, **settings):
 
 
 def get_function(module, name):
-    _kernels.append((name, _library(*_sources[module])[f"call_{name}"]))
+    _kernels.append((name, module))
     return len(_kernels) - 1
+
+
+@functools.cache
+def _built(function):
+    name, module = _kernels[function]
+    source, macros = _sources[module]
+    source, padding = ranks.generalized(source)
+    return _library(source, macros)[f"call_{name}"], padding
 
 
 @functools.cache
@@ -50,13 +58,14 @@ def _library(source, macros):
         f'\nextern "C" void call_{name}(void** given) {{ emulator::call({name}, given); }}'
         for name in sorted(set(_KERNEL.findall(source)))
     )
-    header = '#include "device.h"\n'
+    # CuPy's special functions include C++'s own library.
+    header = "#define STANDARD_MATH\n" * ("xsf/" in source) + '#include "device.h"\n'
     if "<cupy/" in source or '"cupy/' in source:
         # CuPy makes hundreds of tiny kernels, so they are built as fast as can be.
-        header += f"// {CUPY}\n#include <cupy/carray.cuh>\n"
+        header += f"// {CUPY}\n#include <cupy/atomics.cuh>\n"
         flags = ("-O0", "-fpermissive", f"-I{_CUPY_HEADERS}")
     else:
-        flags = ("-Og", *_SANITIZERS) if SANITIZING else ("-O1",)
+        flags = ("-Og", *_SANITIZERS) if SANITIZING else ("-Og",)
     _scheduler()
     return ctypes.CDLL(building.library(source, *flags, *macros, header=header))
 
@@ -68,20 +77,24 @@ def _scheduler():
     source = (building.HERE / "scheduler.cpp").read_text()
     # PyDLL keeps the GIL, so launches from two threads cannot mix.
     launch = ctypes.PyDLL(building.library(source, "-O2"), ctypes.RTLD_GLOBAL).launch
-    launch.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_bool]
+    launch.argtypes = [ctypes.c_void_p] * 4 + [ctypes.c_int, ctypes.c_bool]
     launch.restype = ctypes.c_char_p
     return launch
 
 
 def launch_kernel(function, *numbers):
     *shape, shared_bytes, _stream, arguments, _extra = numbers
-    (name, kernel), grid, block = _kernels[function], shape[:3], shape[3:]
+    name, grid, block = _kernels[function][0], shape[:3], shape[3:]
     if min(shape) < 1 or max(grid[1:]) > 65535 or grid[0] >= 2**31 or math.prod(block) > 1024:
         raise LaunchError(f"{name}: CUDA refuses a grid of {grid} blocks of {block} threads")
     if shared_bytes > _SHARED_BYTES:
         raise LaunchError(f"{name}: CUDA refuses {shared_bytes} bytes of shared memory")
     state.counts["launches"] += 1
-    if problem := _scheduler()(kernel, arguments, (ctypes.c_uint * 6)(*shape), state.reverse):
+    state.launched[name] += 1
+    if not state.computing:
+        return
+    (kernel, padding), sizes = _built(function), (ctypes.c_uint * 6)(*shape)
+    if problem := _scheduler()(kernel, arguments, sizes, padding, len(padding) // 2, state.reverse):
         raise LaunchError(f"{name}: {problem.decode()}")
 
 

@@ -60,6 +60,8 @@ def _batched_product(handle, flip_a, flip_b, m, n, k, alpha, *rest):
     if left is None or right is None or out is None:
         return _INVALID_VALUE
     state.counts["launches"] += 1
+    if not state.computing:
+        return _SUCCESS
     alpha, beta = (view(at, _SCALARS[last_compute_type], ()) for at in (alpha, beta))
     with np.errstate(all="ignore"):
         if short := _ROUNDED.get(last_compute_type):

@@ -28,7 +28,7 @@ def host_alloc(size, flags=0):
     if _libc.posix_memalign(ctypes.byref(pointer), 512, size):
         raise MemoryError
     # These bytes read as NaN or -1, which shows up any use of memory that was never written.
-    ctypes.memset(pointer, 0xFF, min(size, _POISONED_BYTES))
+    ctypes.memset(pointer, 0xFF, min(size, _POISONED_BYTES) * state.computing)
     return pointer.value
 
 
@@ -57,7 +57,7 @@ def memcpy_async(target, source, size, kind, stream=0):
         kind = 2 * is_on_device(source) + is_on_device(target)
     names = {runtime.memcpyHostToDevice: "uploads", runtime.memcpyDeviceToHost: "downloads"}
     state.counts[names.get(kind, "copies")] += 1
-    ctypes.memmove(target, source, size)
+    ctypes.memmove(target, source, size * state.computing)
 
 
 def memcpy(target, source, size, kind):
@@ -68,7 +68,7 @@ def memcpy(target, source, size, kind):
 
 def memset(pointer, value, size, stream=0):
     state.counts["copies"] += 1
-    ctypes.memset(pointer, value, size)
+    ctypes.memset(pointer, value, size * state.computing)
 
 
 def wait(handle=None):

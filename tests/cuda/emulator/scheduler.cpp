@@ -12,7 +12,7 @@ dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace {
 
-constexpr int WARP = 32, MAX_THREADS = 1024, STACK_BYTES = 64 << 10;
+constexpr int WARP = 32, MAX_THREADS = 1024, STACK_BYTES = 64 << 10, RANK = 6;
 
 enum State { READY, IN_WARP, AT_BARRIER, FINISHED };
 
@@ -115,6 +115,22 @@ dim3 unravel(unsigned long long i, dim3 size) {
   return {unsigned(i % size.x), unsigned(i / size.x % size.y), unsigned(i / size.x / size.y)};
 }
 
+// CuPy's arrays and indexers are some words, and then two numbers for each axis. See ranks.py.
+void** padded(void** given, const char* padding, int count) {
+  static void* pointers[256];
+  static long words[256][2 + 2 * RANK];
+  for (int i = 0; i < count; i++) {
+    const int head = padding[2 * i], rank = padding[2 * i + 1];
+    const long* from = static_cast<const long*>(given[i]);
+    long* to = words[i];
+    pointers[i] = head ? to : given[i];
+    if (!head) continue;
+    for (int k = 0; k < head; k++) *to++ = *from++;
+    for (int k = 0; k < 2 * RANK; k++) *to++ = k % RANK < RANK - rank ? 1 : *from++;
+  }
+  return pointers;
+}
+
 }  // namespace
 
 void emulator::barrier(int site) { wait(AT_BARRIER, site); }
@@ -129,8 +145,10 @@ const unsigned long long* emulator::exchange(unsigned mask, unsigned long long o
 int emulator::lane() { return running % WARP; }
 
 // Returns what went wrong, or null. `shape` holds the grid's three sizes and then the block's.
-extern "C" const char* launch(void (*body)(void**), void** given, const dim3* shape, bool reverse) {
-  kernel = body, arguments = given, gridDim = shape[0], blockDim = shape[1];
+extern "C" const char* launch(void (*body)(void**), void** given, const dim3* shape,
+                              const char* padding, int count, bool reverse) {
+  kernel = body, gridDim = shape[0], blockDim = shape[1];
+  arguments = count ? padded(given, padding, count) : given;
   const int threads = blockDim.x * blockDim.y * blockDim.z;
   const long long blocks = 1ll * gridDim.x * gridDim.y * gridDim.z;
   for (int t = 0; t < threads; t++) fibers[t].index = unravel(t, blockDim);

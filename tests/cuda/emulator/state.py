@@ -6,6 +6,12 @@ import contextlib
 #: launches (with cuBLAS calls), copies (within the device, and fills), uploads, downloads, waits.
 counts = collections.Counter()
 
+#: The launches of each kernel, by its name.
+launched = collections.Counter()
+
+#: False counts work without doing it, so that a full-sized model costs little. Values are junk.
+computing = True
+
 #: Whether blocks and threads run last to first.
 reverse = False
 

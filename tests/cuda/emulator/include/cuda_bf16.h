@@ -16,9 +16,9 @@ struct __nv_bfloat16 {
   void operator/=(float other) { *this = *this / other; }
 };
 
-inline unsigned short __bfloat16_as_ushort(__nv_bfloat16 x) { return x.upper; }
-inline __nv_bfloat16 __ushort_as_bfloat16(unsigned short x) {
+__device__ unsigned short __bfloat16_as_ushort(__nv_bfloat16 x) { return x.upper; }
+__device__ __nv_bfloat16 __ushort_as_bfloat16(unsigned short x) {
   return emulator::bits<__nv_bfloat16>(x);
 }
-inline bool __hisnan(__nv_bfloat16 x) { return (x.upper & 0x7FFF) > 0x7F80; }
-inline bool __hisinf(__nv_bfloat16 x) { return (x.upper & 0x7FFF) == 0x7F80; }
+__device__ bool __hisnan(__nv_bfloat16 x) { return (x.upper & 0x7FFF) > 0x7F80; }
+__device__ bool __hisinf(__nv_bfloat16 x) { return (x.upper & 0x7FFF) == 0x7F80; }

@@ -15,5 +15,5 @@ struct half {
   operator __half_raw() const { return emulator::bits<__half_raw>(value); }
 };
 
-inline unsigned short __half_as_ushort(half x) { return emulator::bits<unsigned short>(x); }
-inline half __ushort_as_half(unsigned short x) { return __half_raw{x}; }
+__device__ unsigned short __half_as_ushort(half x) { return emulator::bits<unsigned short>(x); }
+__device__ half __ushort_as_half(unsigned short x) { return __half_raw{x}; }

@@ -2,19 +2,17 @@
 #include <assert.h>
 #include <float.h>
 #include <limits.h>
-#include <math.h>
 #include <stddef.h>
 
 #include <type_traits>
-#include <utility>
 
+#include "device_math.h"
 #include "scheduler.h"
 
 #define __CUDACC_VER_MAJOR__ 12
 #define __global__
-#define __device__
 #define __host__
-#define __forceinline__ inline
+#define __forceinline__
 #define __noinline__
 #define __launch_bounds__(...)
 #define __align__(bytes) alignas(bytes)
@@ -54,23 +52,19 @@ inline unsigned ballot(int site, unsigned mask, bool vote) {
 
 inline void gather_warp(int site, unsigned mask = ~0u) { exchange(mask, 0, site); }
 
-template <class... Parameters, size_t... I>
-void call(void (*kernel)(Parameters...), void** arguments, std::index_sequence<I...>) {
+template <int... I>
+struct Places {};
+
+// The driver hands over a pointer to each argument, and knows nothing of their types.
+template <class... Parameters, int... I>
+void call(void (*kernel)(Parameters...), void** arguments, Places<I...>) {
   kernel(*static_cast<Parameters*>(arguments[I])...);
 }
 
-// The driver hands over a pointer to each argument, and knows nothing of their types.
 template <class... Parameters>
 void call(void (*kernel)(Parameters...), void** arguments) {
-  call(kernel, arguments, std::index_sequence_for<Parameters...>{});
+  call(kernel, arguments, Places<__integer_pack(sizeof...(Parameters))...>{});
 }
-
-template <class T>
-using Same = std::common_type_t<T>;
-
-template <class A, class B>
-using Number = std::enable_if_t<std::is_arithmetic_v<A> && std::is_arithmetic_v<B>,
-                                std::common_type_t<A, B>>;
 
 }  // namespace emulator
 
@@ -108,15 +102,6 @@ ATOMIC(atomicAdd, double, old + value)
 #undef ATOMIC
 #undef INTEGER_ATOMICS
 
-// As in CUDA, a NaN loses to a number.
-template <class A, class B>
-emulator::Number<A, B> max(A a, B b) { return a > b || b != b ? a : b; }
-template <class A, class B>
-emulator::Number<A, B> min(A a, B b) { return a < b || b != b ? a : b; }
-
-inline float rsqrtf(float x) { return 1 / sqrtf(x); }
-inline float rsqrt(float x) { return 1 / sqrtf(x); }
-inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
@@ -125,3 +110,11 @@ inline int __float_as_int(float x) { return emulator::bits<int>(x); }
 inline float __int_as_float(int x) { return emulator::bits<float>(x); }
 inline long long __double_as_longlong(double x) { return emulator::bits<long long>(x); }
 inline double __longlong_as_double(long long x) { return emulator::bits<double>(x); }
+
+// Every device function is inline, so that g++ makes code only for those that a kernel calls.
+#ifdef STANDARD_MATH
+#define __device__
+#else
+#define __device__ __inline__
+#define inline
+#endif
