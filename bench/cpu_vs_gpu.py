@@ -12,12 +12,13 @@ import math
 import statistics
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from gpu_cases import OPS, STEPS, make_job, sample_size
+from gpu_cases import OPS, STEPS, make_job, sample_size, uses_cudnn
 from rounds import median_seconds
 from workloads import WORKLOADS
 
@@ -28,13 +29,15 @@ from nnlite_kernels import cpu, settings
 Row = dict[str, float | str]
 
 MOST_INPUTS = 1 << 25
-TOO_SLOW, WRONG, NO_CLOCK = "too slow", "WRONG", "emulated"
+TOO_SLOW, WRONG, FAILED, NO_CLOCK = "too slow", "WRONG", "FAILED", "emulated"
 
 
 class Engine(NamedTuple):
     library: str
     device: str
     kernels: bool = True
+    #: Another way to convolve: our implicit product, or cuDNN in TF32, which is PyTorch's default.
+    other_way: bool = False
 
 
 ENGINES = {
@@ -42,7 +45,9 @@ ENGINES = {
     "CPU kernels": Engine("nnlite", "cpu"),
     "CuPy": Engine("nnlite", "cuda", kernels=False),
     "CUDA kernels": Engine("nnlite", "cuda"),
+    "CUDA implicit": Engine("nnlite", "cuda", other_way=True),
     "PyTorch GPU": Engine("torch", "cuda"),
+    "PyTorch TF32": Engine("torch", "cuda", other_way=True),
 }
 
 
@@ -51,13 +56,13 @@ def absences() -> dict[str, str]:
     if not nnlite.cuda.is_available():
         reason = f"the GPU is {nnlite.cuda.describe()}"
         return {name: reason for name, engine in ENGINES.items() if engine.device == "cuda"}
+    theirs = [name for name, engine in ENGINES.items() if engine.library == "torch"]
     if importlib.util.find_spec("torch") is None:
-        return {"PyTorch GPU": "PyTorch is not installed"}
+        return dict.fromkeys(theirs, "PyTorch is not installed")
     import torch
 
-    # Plain float32 on both sides, and cuDNN may search for its fastest method.
-    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
-    return {} if torch.cuda.is_available() else {"PyTorch GPU": "this PyTorch finds no GPU"}
+    torch.backends.cudnn.benchmark = True  # It may search for its fastest method.
+    return {} if torch.cuda.is_available() else dict.fromkeys(theirs, "this PyTorch finds no GPU")
 
 
 def gpu_seconds(call: Callable[[], object], seconds: float) -> float:
@@ -98,6 +103,12 @@ def measure(name: str, batch: int, engines: list[str], seconds: float) -> Row:
         engine = ENGINES[label]
         lib = importlib.import_module(engine.library)
         were_enabled, settings.enabled = settings.enabled, engine.kernels
+        if engine.library == "torch":
+            lib.backends.cudnn.allow_tf32 = engine.other_way
+        was_implicit, settings.implicit_convolution = (
+            settings.implicit_convolution,
+            engine.other_way,
+        )
         time.sleep(0.05)  # Lets the last engine's threads stop spinning.
         try:
             job = make_job(name, batch, lib, engine.device)
@@ -111,8 +122,11 @@ def measure(name: str, batch: int, engines: list[str], seconds: float) -> Row:
                 row[label] = WRONG
         except (MemoryError, getattr(lib, "OutOfMemoryError", MemoryError)):
             row[label] = "no memory"
+        except Exception:  # The other cells are still worth having.
+            traceback.print_exc()
+            row[label] = FAILED
         finally:
-            settings.enabled, job = were_enabled, None
+            settings.enabled, settings.implicit_convolution, job = were_enabled, was_implicit, None
         if engine.device == "cuda":
             lib.cuda.empty_cache()  # Each library keeps a pool that the other cannot use.
     return row
@@ -121,6 +135,7 @@ def measure(name: str, batch: int, engines: list[str], seconds: float) -> Row:
 def sweep(name: str, engines: list[str], options: argparse.Namespace) -> dict[int, Row]:
     """An engine drops out at the batch size where a call would outlast the limit."""
     rows: dict[int, Row] = {}
+    engines = [e for e in engines if uses_cudnn(name) or not ENGINES[e].other_way]
     for batch in sorted(set(options.batches)):
         if batch * sample_size(name) > MOST_INPUTS:
             break
@@ -208,7 +223,8 @@ def main(arguments: list[str] | None = None) -> int:
 
         draw(report, options.out / "cpu_vs_gpu.png")
     print(f"\nResults are in {options.out}, after {time.perf_counter() - started:.0f} s")
-    return any(WRONG in row.values() for case in results.values() for row in case["ms"].values())
+    cells = {x for case in results.values() for row in case["ms"].values() for x in row.values()}
+    return bool(cells & {WRONG, FAILED})
 
 
 if __name__ == "__main__":

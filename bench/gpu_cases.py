@@ -36,6 +36,11 @@ def sample_size(name: str) -> int:
     return math.prod(OPS[name][1] if name in OPS else WORKLOADS[name].shape[1:])
 
 
+def uses_cudnn(name: str) -> bool:
+    model = (OPS[name][0] if name in OPS else WORKLOADS[name].build)(nnlite.nn)
+    return any(isinstance(x, nnlite.nn.Conv2d | nnlite.nn.LSTM) for x in model.modules())
+
+
 def make_job(name: str, batch: int, lib: Any, device: str) -> Job:
     """`lib` is nnlite or torch. Both get the same weights and data, already on the device."""
     return (_op if name in OPS else _step)(name, batch, lib, device)

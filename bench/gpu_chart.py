@@ -11,7 +11,9 @@ STYLES = {
     "CPU kernels": {"color": "#0072b2"},
     "CuPy": {"color": "#009e73", "linestyle": ":"},
     "CUDA kernels": {"color": "#009e73"},
+    "CUDA implicit": {"color": "#009e73", "linestyle": "--"},
     "PyTorch GPU": {"color": "#d55e00"},
+    "PyTorch TF32": {"color": "#d55e00", "linestyle": "--"},
 }
 
 

@@ -72,7 +72,9 @@ def gpt(
             self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, words, bias=False)
 
         def forward(self, tokens: Any) -> Any:
-            x = self.words(tokens) + self.places(library(nn).arange(tokens.size(1)))
+            x = self.words(tokens) + self.places(
+                library(nn).arange(tokens.size(1), device=tokens.device)
+            )
             for block in self.blocks:
                 x = block(x)
             return self.head(self.norm(x)).view(-1, words)
@@ -291,7 +293,7 @@ def cell_loop(nn: ModuleType, inputs: int = 32, width: int = 64, classes: int = 
             self.head = nn.Linear(width, classes)
 
         def forward(self, x: Any) -> Any:
-            h = c = lib.zeros(x.size(0), width)
+            h = c = lib.zeros(x.size(0), width, device=x.device)
             for t in range(x.size(1)):
                 i, f, g, o = (self.read(x[:, t]) + self.recall(h)).chunk(4, dim=1)
                 c = lib.sigmoid(f) * c + lib.sigmoid(i) * lib.tanh(g)

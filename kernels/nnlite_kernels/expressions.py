@@ -45,6 +45,14 @@ class Expression(NamedTuple):
     #: The steps that are the results.
     results: tuple[int, ...]
 
+    def live(self) -> list[int]:
+        """The places of the steps that some result depends on, in order."""
+        found = set(self.results)
+        for place in reversed(range(len(self.steps))):
+            if place in found and self.steps[place].name not in ("input", "number"):
+                found.update(self.steps[place].operands)
+        return sorted(found)
+
 
 class _Record:
     """The steps so far, each with its place. One that is taken twice is written once."""

@@ -12,6 +12,9 @@ tried = False
 #: True makes kernels accept work that is too small to pay for them, so that tests reach them.
 forced = False
 
+#: True makes a GPU convolve by `cuda/implicit.cu`, and not by cuBLAS on unfolded windows.
+implicit_convolution = os.environ.get("NNLITE_IMPLICIT_CONVOLUTION") == "1"
+
 #: An array with fewer elements than this is left to NumPy. Parameters may have twice as many.
 SMALL = 2048
 

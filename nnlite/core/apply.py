@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
-
 from nnlite.core import edits, seam, views
+from nnlite.core.device import zeros_to_read
 from nnlite.core.grad_mode import mode
 from nnlite.core.interception import effect
 from nnlite.core.memory import clock, latest_edit
@@ -101,7 +100,7 @@ class Node:
             edits.check(self, self.saved)
         if self.result_count > 1:  # A result that nothing used has a gradient of zero.
             pairs = zip(grads, self.results, strict=True)
-            grads = [wrap(np.zeros_like(y.array)) if g is None else g for g, y in pairs]
+            grads = [wrap(zeros_to_read(y.array)) if g is None else g for g, y in pairs]
         # Arrays are enough, unless this pass is being recorded or watched.
         needs_tensors = mode.recording or mode.interceptor is not None
         if needs_tensors or (self.shortcut is None and self.op.kind == "fused"):

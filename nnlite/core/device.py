@@ -7,6 +7,7 @@ and moving one need to know the device.
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -81,6 +82,27 @@ def array_module(device: DeviceLike | None) -> ModuleType:
     with contextlib.suppress(ValueError):  # It must wait until a `using_allocator` block has ended.
         advise_when_full(cupy)
     return cupy
+
+
+def zeros_to_read(like: Array) -> Array:
+    """Zeros that nobody will write to. On a GPU they are a view of one, which needs no launch."""
+    if isinstance(like, np.ndarray):
+        return np.zeros_like(like)
+    return np.broadcast_to(_zero_on_gpu(like.dtype), like.shape)
+
+
+@functools.cache
+def _zero_on_gpu(dtype: Any) -> Any:
+    return array_module(GPU).zeros((), dtype)
+
+
+def require_own_gpu(op: str, array: Any) -> None:
+    """Kernels on this process's card would read another card's addresses as their own."""
+    if (device := device_of(array)).index:
+        raise RuntimeError(
+            f"{op}: got an array on {device}, expected cuda:0. A process uses one GPU: choose it "
+            f"with CUDA_VISIBLE_DEVICES={device.index}"
+        )
 
 
 def move(array: Any, device: DeviceLike | None) -> Array:

@@ -30,6 +30,11 @@ def gpu_problem() -> str:
         cupy.cuda.cublas  # noqa: B018  Naming it loads the library.
     except (ImportError, RuntimeError) as error:
         return f"CuPy cannot load NVRTC or cuBLAS ({error}). Install the CUDA Toolkit, or {install}"
+    try:  # Headers are first missed here, and so is an NVRTC that is too old for the card.
+        cupy.ones(1, "float16")
+    except Exception as error:
+        cause = next((line for line in str(error).splitlines() if line), repr(error))
+        return f"CuPy cannot compile a kernel ({cause}). Install the CUDA Toolkit, or {install}"
     return ""
 
 

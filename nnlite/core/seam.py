@@ -19,7 +19,7 @@ import numpy as np
 
 from nnlite.core import tracing
 from nnlite.core.derivatives import derivative
-from nnlite.core.device import Array
+from nnlite.core.device import Array, is_array
 from nnlite.core.dtypes import DType, float32
 from nnlite.core.grad_mode import mode
 from nnlite.core.numerics import without_warnings
@@ -76,6 +76,8 @@ def stand_in(op: Op, arrays: Sequence[Any], needs: Sequence[Any], options: Optio
         # Its backward may be the first to launch, when it is too late to turn to the definition.
         if found and on_host and not settings.tried and any(needs) and _back_end(True).problem():
             return None
+    elif op.kind == "elementwise" and not on_host:
+        found = is_array(first) and _generated(op, arrays, options, type(first), 0)
     elif op.kind == "elementwise":
         size = first.size
         for x in arrays:
@@ -83,22 +85,24 @@ def stand_in(op: Op, arrays: Sequence[Any], needs: Sequence[Any], options: Optio
                 size *= x.size  # The most that they can broadcast to.
         if size < (least := LARGE if op.name in BASIC else SMALL) and not settings.forced:
             return None
-        found = _generated(op, arrays, options, 0 if settings.forced else least)
+        found = _generated(op, arrays, options, np.ndarray, 0 if settings.forced else least)
     else:
         return None
-    if found:
-        last.kernel = op.name
+    if not found:
+        return None
+    last.kernel = op.name
     return found
 
 
-def _generated(op: Op, operands: Sequence[Any], options: Options, least: int) -> Any:
+def _generated(op: Op, operands: Sequence[Any], options: Options, kind: type, least: int) -> Any:
     """An elementwise op's value, by the loop that its formula gives."""
-    arrays, signature = tracing.split([*operands, *options.values()] if options else operands)
+    given = [*operands, *options.values()] if options else operands
+    arrays, signature = tracing.split(given, kind)
     if not arrays or (arrays[0].size < least and np.broadcast(*arrays).size < least):
         return None
     try:
-        loop = tracing.value(_back_end(True), op, signature, tuple(options))
-    except TypeError:  # An option that cannot be hashed, such as a list.
+        loop = tracing.value(_back_end(kind is np.ndarray), op, signature, tuple(options))
+    except TypeError:  # An option that cannot be hashed, such as a list or another device's array.
         return None
     results = loop and _offer(loop, *arrays)
     return results and (results[0], None)
@@ -106,13 +110,15 @@ def _generated(op: Op, operands: Sequence[Any], options: Options, least: int) ->
 
 def stand_in_backward(op: Op, needs: Sequence[bool], grads: list[Any], known: Options) -> Any:
     """The gradients of an op's inputs, as tensors, or None to leave them to its derivatives."""
-    size = grads[0].size
+    g, size = grads[0], grads[0].size
+    if type(g) is not np.ndarray and is_array(g):  # On a GPU, any launch that is saved pays.
+        takes = op.kind == "elementwise" and settings.enabled and g.dtype == float32
+        return _generated_backward(op, tuple(needs), g, known) if takes else None
     if op.kind == "elementwise":
         if size < (LARGE if op.name in BASIC else SMALL) and not settings.forced:
             return None
     elif size < LARGE and math.prod(known["input_shape"] or ()) < LARGE and not settings.forced:
         return None
-    g = grads[0]
     if not settings.enabled or type(g) is not np.ndarray or g.dtype != float32:
         return None
     if op.kind == "elementwise" and (found := _generated_backward(op, tuple(needs), g, known)):
@@ -131,8 +137,8 @@ def stand_in_backward(op: Op, needs: Sequence[bool], grads: list[Any], known: Op
 def _generated_backward(op: Op, needs: tuple[bool, ...], g: Array, known: Options) -> Any:
     """All of an elementwise op's gradients in one pass, laid out as the first array they read."""
     try:
-        arrays, signature = tracing.split([*map(known.get, tracing.reads(op, needs)), g])
-        traced = tracing.gradients(_back_end(True), op, needs, signature)
+        arrays, signature = tracing.split([*map(known.get, tracing.reads(op, needs)), g], type(g))
+        traced = tracing.gradients(_back_end(type(g) is np.ndarray), op, needs, signature)
     except TypeError:
         return None
     if traced is None:

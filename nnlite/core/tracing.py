@@ -28,11 +28,11 @@ class Symbol(expressions.Symbol):
         return op.value(*inputs, **options)
 
 
-def split(operands: Iterable[Any]) -> tuple[list[Any], Signature]:
-    """The arrays among the operands, and all else that a trace depends on."""
+def split(operands: Iterable[Any], kind: Any = np.ndarray) -> tuple[list[Any], Signature]:
+    """That kind's arrays among the operands, and all else that a trace depends on."""
     arrays, signature = [], []
     for x in operands:
-        if type(x) is np.ndarray:
+        if type(x) is kind:
             arrays.append(x)
             signature.append(x.dtype)
         else:

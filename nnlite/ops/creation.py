@@ -19,6 +19,7 @@ from nnlite.core.device import (
     device_of,
     is_array,
     move,
+    require_own_gpu,
     to_host,
 )
 from nnlite.core.dtypes import DType
@@ -32,7 +33,8 @@ from nnlite.ops.operands import Dims, Shape, Size, TensorLike, is_tensor, read, 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
-_DLPACK_CPU = 1
+#: DLPack's codes for the host's memory: plain, and pinned by CUDA or by ROCm.
+_DLPACK_HOST = 1, 3, 11
 
 
 class Options(TypedDict, total=False):
@@ -110,6 +112,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
 def _copied(op: str, data: Any, options: Options) -> Tensor:
     data = data._exported() if is_tensor(data) else _with_numbers(data)
     if is_array(data):
+        require_own_gpu(op, data)
         array = np.array(data) if isinstance(data, np.ndarray) else data.copy()
         return finish(op, array, dtypes.checked(op, array.dtype.newbyteorder("=")), options)
     try:
@@ -186,7 +189,7 @@ def from_dlpack(source: Any, /) -> Tensor:
         raise TypeError(
             f"from_dlpack: got {type(source).__name__}, expected an array with __dlpack__"
         )
-    xp = array_module("cpu" if source.__dlpack_device__()[0] == _DLPACK_CPU else "cuda")
+    xp = array_module("cpu" if source.__dlpack_device__()[0] in _DLPACK_HOST else "cuda")
     return read("from_dlpack", xp.from_dlpack(source))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from nnlite.core import autocast, dtypes, printing
 from nnlite.core.apply import apply
-from nnlite.core.device import Array, DeviceLike, array_module, is_array, move
+from nnlite.core.device import Array, DeviceLike, array_module, is_array, move, require_own_gpu
 from nnlite.core.dtypes import DType
 from nnlite.core.op import Op
 from nnlite.core.primitives import CAST
@@ -68,6 +68,7 @@ def read(op: str, x: object) -> Tensor:
         raise TypeError(f"{op}: got {type(x).__name__}, expected a tensor or an array")
     array: Any = np.asarray(x) if isinstance(x, np.ndarray) else x
     dtypes.checked(op, array.dtype)
+    require_own_gpu(op, array)
     # Kernels count strides in whole elements, which a field of a packed record does not have.
     return wrap(
         array.copy() if isinstance(array, np.ndarray) and not array.flags.aligned else array

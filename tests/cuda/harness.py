@@ -9,7 +9,7 @@ import numpy as np
 
 import nnlite
 from nnlite_kernels import cuda
-from nnlite_kernels.cuda import blas, convolution, embedding, grids
+from nnlite_kernels.cuda import blas, convolution, embedding, grids, implicit
 from tests.cuda.emulator import state
 from tests.kernels.harness import (
     any_textures,
@@ -71,6 +71,7 @@ def cramped():
         mock.patch.object(grids, "MAX_BLOCKS", 2),
         mock.patch.object(convolution, "WORKSPACE", 1000),
         mock.patch.object(blas, "LONGEST_SUM", 100),
+        mock.patch.object(implicit, "SHORTEST_SUM", 20),
         mock.patch.object(embedding, "SEGMENT", 50),
     ):
         yield
@@ -97,6 +98,8 @@ def kernels_taken():
     with contextlib.ExitStack() as stack:
         for table in (cuda.OPS, cuda.UPDATES, cuda.CLIPS):
             stack.enter_context(mock.patch.dict(table, {n: spy(n, k) for n, k in table.items()}))
+        loop = cuda.Loop.__call__
+        stack.enter_context(mock.patch.object(cuda.Loop, "__call__", spy("loop", loop)))
         yield taken
 
 

@@ -43,11 +43,17 @@ def test_a_wrong_result_gets_no_time(bench, tmp_path):
     assert code and rows["op:relu"]["CUDA kernels"] == "WRONG"
 
 
+def test_an_engine_that_raises_costs_only_its_own_cell(bench, tmp_path):
+    with planted("implicit.cu", "constexpr int TILE", "nonsense TILE"):
+        code, rows = run(bench, tmp_path, "op:conv2d")
+    assert code and [e for e, x in rows["op:conv2d"].items() if x == "FAILED"] == ["CUDA implicit"]
+
+
 def test_pytorch_is_given_the_same_work(bench, monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.setitem(bench.ENGINES, "PyTorch CPU", bench.Engine("torch", "cpu"))
     for case in (*bench.OPS, "dqn", "mlp"):
-        assert bench.measure(case, 2, ["NumPy", "PyTorch CPU"], 1e-6)["PyTorch CPU"] != "WRONG"
+        assert bench.measure(case, 2, ["NumPy", "PyTorch CPU"], 1e-6)["PyTorch CPU"] > 0
 
 
 @pytest.mark.parametrize(
@@ -70,7 +76,7 @@ def test_with_no_gpu_the_benchmark_says_why(tmp_path):
     arguments = "op:relu", "--batches", 2, "--seconds", 0.001, "--out", tmp_path
     code, output = machine.python(BENCH / "cpu_vs_gpu.py", *arguments, CUDA_VISIBLE_DEVICES="-1")
     assert code == 0, output
-    assert "CuPy, CUDA kernels, PyTorch GPU: empty, as the GPU is not available" in output
+    assert "PyTorch GPU, PyTorch TF32: empty, as the GPU is not available" in output
 
 
 def check(folder, python, **environment):

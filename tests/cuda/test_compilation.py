@@ -5,7 +5,8 @@ import re
 import pytest
 from cupy_backends.cuda.libs import nvrtc
 
-from nnlite_kernels.cuda import grids, launcher, tables
+from nnlite_kernels import expressions
+from nnlite_kernels.cuda import elementwise, grids, launcher, tables
 from tests.cuda.faults import planted
 
 ARCHITECTURES = 75, 80, 86, 89, 90
@@ -48,7 +49,23 @@ def test_it_builds_cleanly_for_every_architecture(module):
 
 def test_every_file_is_built():
     files = {path.name for path in launcher.FOLDER.glob("*.cu")}
-    assert {module.file for module in launcher.MODULES} == files
+    assert {module.file for module in launcher.MODULES} | {"elementwise.cu"} == files
+
+
+def test_every_step_of_a_generated_loop_builds():
+    pairs = {"add", "sub", "mul", "div", "maximum", "minimum", "lt", "le", "gt", "ge", "eq", "ne"}
+    pairs |= {"pow", "remainder", "floor_divide", "fmod", "atan2", "copysign", "hypot"}
+
+    def formula(x, y, mask):
+        for name in sorted(expressions.BASIC | expressions.FUNCTIONS):
+            x = x.call(name, *(x, y)[: 1 + (name in pairs)]) + 2
+        return [x, ~mask & (x > y) | mask ^ (x < y)]
+
+    expression, _ = expressions.trace(formula, [expressions.FLOAT] * 2 + [expressions.MASK])
+    assert "warning" not in compile_for(80, elementwise.module(expression))[0]
+    product, _ = expressions.trace(lambda x, y: [x * y], [expressions.FLOAT] * 2)
+    for architecture in ARCHITECTURES:
+        check(architecture, elementwise.module(product))
 
 
 def test_both_languages_have_the_same_constants():

@@ -78,6 +78,23 @@ def test_arrays_cross_with_no_copy(take, give):
     assert (back.data.ptr, back.strides, back.dtype) == (array.data.ptr, array.strides, array.dtype)
 
 
+def test_pinned_memory_is_the_hosts():
+    class Pinned(np.ndarray):
+        def __dlpack_device__(self):
+            return 3, 0
+
+    array = np.zeros(2)
+    assert np.shares_memory(nnlite.from_dlpack(array.view(Pinned)).numpy(), array)
+
+
+@pytest.mark.parametrize("take", [nnlite.as_tensor, nnlite.tensor, lambda x: on_gpu(2) + x])
+def test_an_array_from_a_second_card_is_refused(take):
+    own = cupy.ones(2, np.float32)
+    memory = cupy.cuda.UnownedMemory(own.data.ptr, own.nbytes, own, device_id=1)
+    with pytest.raises(RuntimeError, match="on cuda:1, expected cuda:0"):
+        take(cupy.ndarray(2, np.float32, cupy.cuda.MemoryPointer(memory, 0)))
+
+
 def test_pytorch_shares_memory_on_the_gpu():
     if not machine.has_gpu() or not (torch := pytest.importorskip("torch")).cuda.is_available():
         pytest.skip("needs PyTorch on a GPU")

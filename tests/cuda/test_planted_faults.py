@@ -2,12 +2,14 @@
 
 import functools
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import nnlite
 import nnlite.nn.functional as F
+from nnlite_kernels import settings
 from nnlite_kernels.cuda import launcher
 from tests.cuda.emulator.state import LaunchError
 from tests.cuda.faults import planted
@@ -19,6 +21,12 @@ from tests.kernels.harness import lay_out, normal
 
 pytestmark = emulated_only  # On a GPU, a faulty kernel could spoil the tests after it.
 
+
+def implicitly(x, weight):
+    with mock.patch.object(settings, "implicit_convolution", True):
+        return F.conv2d(x, weight)
+
+
 #: For each file, a call that reaches the lines that are broken below.
 CALLS = {
     "layout.cu": (nnlite.Tensor.contiguous, lay_out(normal(70, 33), (1, 0))),
@@ -27,11 +35,16 @@ CALLS = {
     "activations.cu": (F.tanh, normal(1001)),
     "dropout.cu": (dropout, lay_out(normal(2, 3, 5, 5), (0, 2, 3, 1))),
     "convolution.cu": (F.conv2d, normal(1, 3, 12, 12), normal(2, 3, 3, 3)),
+    "implicit.cu": (implicitly, normal(1, 3, 12, 12), normal(2, 3, 3, 3)),
     "pooling.cu": (functools.partial(F.max_pool2d, kernel_size=2), np.zeros((1, 1, 2, 2), "f4")),
 }
 BARRIERS = [
     (user, line.strip())
-    for file, user in [("layout.cu", "layout.cu"), ("reduce.cuh", "layer_norm.cu")]
+    for file, user in [
+        ("layout.cu", "layout.cu"),
+        ("reduce.cuh", "layer_norm.cu"),
+        ("implicit.cu", "implicit.cu"),
+    ]
     for line in (launcher.FOLDER / file).read_text("utf-8").splitlines()
     if "__syncthreads" in line
 ]

@@ -29,6 +29,12 @@ def missing():
     raise RuntimeError("libnvrtc.so.12: cannot open shared object file")
 cupy.cuda.runtime.getDeviceCount, cupy.cuda.nvrtc.getVersion = lambda: 1, missing
 """
+NO_HEADERS = """
+import cupy
+def missing(*arguments):
+    raise Exception('cannot open source file "cuda_fp16.h"')
+cupy.cuda.runtime.getDeviceCount, cupy.ones, cupy.cuda.cublas = lambda: 1, missing, None
+"""
 CASES = {
     "no CuPy": (
         "sys.modules['cupy'] = None",
@@ -36,6 +42,7 @@ CASES = {
     ),
     "no driver": ("", "Check that nvidia-smi lists one"),
     "no libraries": (NO_LIBRARY, "Install the CUDA Toolkit, or pip install"),
+    "no headers": (NO_HEADERS, 'cuda_fp16.h"). Install the CUDA Toolkit'),
 }
 
 

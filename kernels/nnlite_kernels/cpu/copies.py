@@ -11,8 +11,8 @@ from nnlite_kernels.cpu import halves
 from nnlite_kernels.cpu.elementwise import Loop
 from nnlite_kernels.cpu.layout import FLOAT32, copy_into, empty_in_order, is_large
 from nnlite_kernels.cpu.runtime import empty, empty_like
-from nnlite_kernels.cpu.strided import Shape
 from nnlite_kernels.expressions import MASK, trace
+from nnlite_kernels.orders import Shape
 
 _FROM_MASK = Loop(*trace(lambda mask: [mask.astype(FLOAT32)], [MASK]))
 _KEPT = Loop(*trace(lambda mask, x: [np.where(mask, x, 0)], [MASK, FLOAT32]))

@@ -26,7 +26,7 @@ from nnlite_kernels.cpu.runtime import (
     span,
     zeros,
 )
-from nnlite_kernels.cpu.strided import Shape
+from nnlite_kernels.orders import Shape
 
 
 class _Values(NamedTuple):

@@ -10,7 +10,8 @@ import numpy as np
 
 from nnlite_kernels import Array, settings
 from nnlite_kernels.cpu.runtime import count_tasks, empty, empty_like
-from nnlite_kernels.cpu.strided import Shape, plan_for, walk
+from nnlite_kernels.cpu.strided import plan_for, walk
+from nnlite_kernels.orders import Shape
 
 FLOAT32 = np.dtype(np.float32)
 #: Elements that are worth a thread in a kernel that does little with each.

@@ -18,7 +18,8 @@ from nnlite_kernels.cpu.linear import _column_sums
 from nnlite_kernels.cpu.products import dense, thin
 from nnlite_kernels.cpu.runtime import count_tasks
 from nnlite_kernels.cpu.runtime.buffers import ALIGNMENT
-from nnlite_kernels.cpu.strided import Shape, plan_for, walk
+from nnlite_kernels.cpu.strided import plan_for, walk
+from nnlite_kernels.orders import Shape
 
 #: A built-in function, and then its arguments.
 Launch: TypeAlias = tuple[Any, ...]

@@ -41,7 +41,7 @@ from nnlite_kernels.cpu.runtime import (
     store_tile,
     where,
 )
-from nnlite_kernels.cpu.strided import Shape
+from nnlite_kernels.orders import Shape
 
 _STRIP = 4 * LANES
 #: The length of a run, along memory and across it.

@@ -37,10 +37,7 @@ from nnlite_kernels.cpu.runtime import (
     splat,
     store,
 )
-
-Shape = tuple[int, ...]
-#: An array's shape, its strides and its item size: 4 for floats, 1 for a mask.
-Layout = tuple[Shape, Shape, int]
+from nnlite_kernels.orders import Layout, Shape
 
 MOST_ARRAYS = 12
 #: Elements in a tile that is staged. One that is not may have four times as many.

@@ -27,8 +27,9 @@ from nnlite_kernels.cuda import (
     softmax,
     updates,
 )
+from nnlite_kernels.cuda.elementwise import Loop
 
-__all__ = ["CLIPS", "OPS", "UPDATES", "flag"]
+__all__ = ["CLIPS", "OPS", "UPDATES", "Loop", "flag"]
 
 
 def _for_float32(op: Op) -> Op:

@@ -7,8 +7,8 @@ A transposed convolution is the same three products with their roles exchanged.
 
 from collections.abc import Iterator, Sequence
 
-from nnlite_kernels import Array, Result
-from nnlite_kernels.cuda import grids
+from nnlite_kernels import Array, Result, settings
+from nnlite_kernels.cuda import grids, implicit
 from nnlite_kernels.cuda.blas import product
 from nnlite_kernels.cuda.columns import add_bias, sum_columns
 from nnlite_kernels.cuda.launcher import ByWidth
@@ -89,6 +89,11 @@ class _Convolution:
         return x.reshape(-1, self.groups, x.shape[-1] // self.groups).transpose(1, 0, 2)
 
 
+def _choose(geometry: Geometry, weight: Array, groups: int) -> _Convolution | implicit.Convolution:
+    is_implicit = settings.implicit_convolution and implicit.takes(geometry, weight, groups)
+    return (implicit.Convolution if is_implicit else _Convolution)(geometry, weight, groups)
+
+
 def conv2d(
     x: Array,
     weight: Array,
@@ -102,7 +107,7 @@ def conv2d(
     geometry = slide(x.shape, weight.shape[2:], stride, padding, dilation)
     if not geometry.fits_32_bits:
         return None
-    layer, x = _Convolution(geometry, weight, groups), pixels(x)
+    layer, x = _choose(geometry, weight, groups), pixels(x)
 
     def backward(needs: Sequence[bool], grad: Array) -> list[Array | None]:
         grad = pixels(grad)
@@ -130,7 +135,7 @@ def conv_transpose2d(
     geometry = Geometry(len(x), down, across)
     if not geometry.fits_32_bits:
         return None
-    layer, x = _Convolution(geometry, weight, groups), pixels(x)
+    layer, x = _choose(geometry, weight, groups), pixels(x)
 
     def backward(needs: Sequence[bool], grad: Array) -> list[Array | None]:
         grad = pixels(grad)

@@ -22,7 +22,7 @@ Converter: TypeAlias = Callable[[Any], Any]
 FOLDER = Path(__file__).parent
 OPTIONS = ("--std=c++17",)
 
-#: Every variant of every file, so that the tests can compile them all.
+#: Every variant of every file that is not generated, so that the tests can compile them all.
 MODULES: list["Module"] = []
 
 _NUMBERS = {
@@ -44,10 +44,10 @@ _FIELDS = re.compile(r"^  (\w+)(\*?) ([\w, \[\]]+);", re.MULTILINE)
 class Module:
     """One `.cu` file with some macros set. Its kernels are attributes, compiled on first use."""
 
-    def __init__(self, file: str, **macros: str | int) -> None:
+    def __init__(self, file: str, *, generated: bool = False, **macros: str | int) -> None:
         self.file, self.macros = file, {"WIDTH": 1, **macros}
         self._structs: dict[str, np.dtype[Any]] = {}
-        MODULES.append(self)
+        MODULES.extend([] if generated else [self])
 
     def __repr__(self) -> str:
         return " ".join([self.file, *(f"{name}={value}" for name, value in self.macros.items())])
@@ -137,7 +137,7 @@ class ByWidth:
     """A file built twice: to move four floats at a time, and one, for rows that are not so even."""
 
     def __init__(self, file: str, **macros: str | int) -> None:
-        self._modules = {width: Module(file, WIDTH=width, **macros) for width in (1, 4)}
+        self._modules = {n: Module(file, generated=False, WIDTH=n, **macros) for n in (1, 4)}
 
     def __call__(self, length: int) -> tuple[Module, int]:
         """The module for rows of `length` floats, and the number of packs in such a row."""

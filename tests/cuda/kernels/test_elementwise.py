@@ -1,4 +1,4 @@
-"""Activations, dropout and changes of layout."""
+"""Generated loops, activations, dropout and changes of layout."""
 
 import functools
 
@@ -51,6 +51,36 @@ def test_activation_keeps_images_channels_last(function):
 def test_activation_of_extremes(function):
     compare(function, np.float32([np.nan, np.inf, -np.inf]))
     compare(function, np.float32([-1e4, -100, -20, 0, 20, 100, 1e4]))
+
+
+@examples(20)
+@given(st.data(), st.lists(st.integers(1, 5), max_size=5))
+def test_a_generated_loop_broadcasts_any_strides(data, shape):
+    def smaller():
+        sizes = [data.draw(st.sampled_from([1, n])) for n in shape]
+        return data.draw(arrays(tuple(sizes[data.draw(st.integers(0, len(shape))) :]), zeros=0.2))
+
+    def formula(a, b, c):
+        return nnlite.where(a > b, a * c, b.sin())
+
+    assert "loop" in compare(
+        formula, data.draw(arrays(tuple(shape))), smaller(), smaller(), floor=1
+    )
+
+
+def test_a_generated_loop_keeps_images_channels_last():
+    x = nnlite.as_tensor(upload(lay_out(normal(3, 8, 5, 5), CHANNELS_LAST))).requires_grad_()
+    y = (x.exp() + x.detach().contiguous()) * x.new_ones(8, 1, 1)
+    (grad,) = nnlite.autograd.grad(y, x, y.detach())
+    assert y.array.strides == grad.array.strides == x.array.strides
+
+
+@pytest.mark.parametrize("name", ["remainder", "floor_divide", "maximum", "minimum", "pow"])
+def test_a_generated_loop_has_numpys_edge_cases(name):
+    edges = np.float32([0, -0.0, 0.1, 1, -1, 7, -2.5, np.inf, -np.inf, np.nan])
+    on_cpu = nnlite.tensor(edges[:, None]), nnlite.tensor(edges)
+    found = getattr(nnlite, name)(*(x.cuda() for x in on_cpu))
+    np.testing.assert_allclose(download(found), getattr(nnlite, name)(*on_cpu).numpy(), 1e-6)
 
 
 @examples(15)

@@ -9,6 +9,7 @@ from hypothesis import given, strategies as st
 
 import nnlite
 import nnlite.nn.functional as F
+from nnlite_kernels import settings
 from nnlite_kernels.cuda import convolution
 from tests.cuda.harness import compare, compare_on_real_data
 from tests.kernels.harness import arrays, normal
@@ -16,9 +17,17 @@ from tests.kernels.images.layers import convolutions, pairs
 from tests.support import examples
 
 channels = st.sampled_from([1, 3, 4, 8])
+each_method = pytest.mark.usefixtures("method")
 
 
-@examples(40)
+@pytest.fixture(params=["cuBLAS", "implicit"], scope="module")
+def method(request):
+    with mock.patch.object(settings, "implicit_convolution", request.param == "implicit"):
+        yield
+
+
+@each_method
+@examples(30)
 @given(convolutions(inputs=channels, outputs=channels, windows=pairs(1, 6)), st.data())
 def test_conv2d(layer, data):
     assert compare_on_real_data(data, *layer) == {"conv2d"}
@@ -30,6 +39,11 @@ def test_a_pointwise_convolution(groups):
     compare(layer, normal(2, 6, 5, 4), normal(4, 6 // groups, 1, 1), normal(4))
 
 
+@each_method
+def test_more_channels_and_windows_than_a_tile_has():
+    compare(F.conv2d, normal(1, 70, 10, 9), normal(67, 70, 2, 1), None)
+
+
 def test_windows_wider_than_a_block_and_than_the_workspace():
     compare(F.conv2d, normal(2, 35, 7, 6), normal(3, 35, 6, 5), None)
 
@@ -38,6 +52,7 @@ def test_the_workspace_is_bounded_even_within_one_image():
     x = nnlite.ones(1, 4, 40, 40, device="cuda", requires_grad=True)
     weight = nnlite.ones(1, 4, 5, 5, device="cuda", requires_grad=True)
     with (
+        mock.patch.object(settings, "implicit_convolution", False),
         mock.patch.object(convolution, "WORKSPACE", x.numel()),
         mock.patch.object(convolution, "empty", wraps=convolution.empty) as empty,
     ):
@@ -46,7 +61,8 @@ def test_the_workspace_is_bounded_even_within_one_image():
     assert weight.grad.tolist() == np.full(weight.shape, 36 * 36).tolist()
 
 
-@examples(20)
+@each_method
+@examples(15)
 @given(st.data(), channels, channels, st.integers(1, 2), pairs(1, 3), pairs(1, 3), pairs(1, 3))
 def test_conv_transpose2d(data, inputs, outputs, groups, taps, stride, dilation):
     extra = [
@@ -90,6 +106,7 @@ def test_the_gradient_of_a_maximum_goes_to_the_first_real_winner(window, padding
     compare(functools.partial(F.max_pool2d, kernel_size=2, padding=padding), x)
 
 
+@each_method
 @pytest.mark.parametrize("poisoned", range(3))
 def test_a_nan_shows_in_a_convolution(poisoned):
     inputs = [normal(2, 3, 5, 5), normal(4, 3, 3, 3), normal(4)]

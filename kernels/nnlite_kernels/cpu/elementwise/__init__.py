@@ -10,10 +10,9 @@ import numpy as np
 from nnlite_kernels import Array
 from nnlite_kernels.cpu.elementwise.generator import compiled
 from nnlite_kernels.cpu.runtime import count_tasks, empty
-from nnlite_kernels.cpu.strided import MOST_ARRAYS, Layout, Shape, plan, plan_for, walk
+from nnlite_kernels.cpu.strided import MOST_ARRAYS, plan, plan_for, walk
 from nnlite_kernels.expressions import FLOAT, FUNCTIONS, MASK, Expression, trace
-
-_CHANNELS_LAST = (0, 2, 3, 1)
+from nnlite_kernels.orders import Layout, Shape, result_order
 
 
 class Loop:
@@ -83,29 +82,9 @@ def _arrange(items: Shape, follows_first: bool, *inputs: Layout) -> tuple[Shape,
     shape = np.broadcast_shapes(*[layout[0] for layout in inputs])
     if 0 in shape:
         return shape, (), 0, None
-    order = _order(shape, inputs, follows_first)
+    order = result_order(shape, inputs, follows_first)
     stored, axes = tuple(shape[axis] for axis in order), tuple(map(order.index, range(len(shape))))
     steps = [math.prod(stored[place + 1 :]) for place in axes]
     results = [(shape, tuple(item * step for step in steps), item) for item in items]
     in_order = order == tuple(sorted(order))
     return stored, () if in_order else axes, math.prod(shape), plan((*results, *inputs), len(items))
-
-
-def _order(shape: Shape, inputs: tuple[Layout, ...], follows_first: bool) -> Shape:
-    """The axes, slowest first: as the whole inputs have them, or in C order if those disagree.
-
-    Channels-last wins, because the kernels for images keep it.
-    """
-    long = [axis for axis, size in enumerate(shape) if size > 1]
-    found = [
-        tuple(sorted(long, key=lambda axis: -abs(strides[axis])))
-        for sizes, strides, _ in inputs
-        if sizes == shape and all(strides[axis] for axis in long)
-    ]
-    orders = set(found[:1] if follows_first else found)
-    if len(shape) == 4 and orders - {tuple(long)} == {
-        tuple(a for a in _CHANNELS_LAST if a in long)
-    }:
-        return _CHANNELS_LAST
-    chosen = iter(orders.pop() if len(orders) == 1 else long)
-    return tuple(next(chosen) if axis in long else axis for axis in range(len(shape)))

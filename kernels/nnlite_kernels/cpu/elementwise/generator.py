@@ -18,14 +18,10 @@ _SPELLINGS = {
 
 
 def source(expression: Expression) -> str:
-    """A loop for `strided.walk`. Steps that no result depends on are left out."""
+    """A loop for `strided.walk`."""
     steps, results = expression
-    live = set(results)
-    for place in reversed(range(len(steps))):
-        if place in live and steps[place].name not in ("input", "number"):
-            live.update(steps[place].operands)
     before, body, arrays = [], [], [*range(len(results))]
-    for place in sorted(live):
+    for place in expression.live():
         name, operands, is_mask = steps[place]
         if name == "number":
             before.append(f"v{place} = repeated(numbers[{operands[0]}])")
