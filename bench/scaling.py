@@ -1,4 +1,4 @@
-"""Measure data parallelism on this machine, and project it to a cluster.
+"""Measure data parallelism on this machine.
 
     python bench/scaling.py            needs mpi4py and mpiexec, and two cores
 
@@ -23,10 +23,6 @@ from workloads import WORKLOADS, make_batches
 import nnlite
 from nnlite import distributed, nn, optim, train
 from nnlite.distributed.world import world
-
-NODES, GIGABITS = (8, 16, 32, 64, 128, 256), (10, 100)
-#: One message's latency, which is assumed and not measured.
-LATENCY = 20e-6
 
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
@@ -74,18 +70,9 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def projected_efficiency(result: dict[str, Any], nodes: int, gigabits: int) -> float:
-    """Compute's share of a step, for a ring all-reduce that does not overlap with it."""
-    sent = 2 * (nodes - 1) / nodes * result["gradient_bytes"]
-    network = 8 * sent / (gigabits * 1e9) + 2 * (nodes - 1) * LATENCY
-    return float(
-        result["alone_ms"] / (max(result["together_ms"], result["alone_ms"]) + 1e3 * network)
-    )
-
-
 def report(name: str, result: dict[str, Any]) -> None:
     print(
-        f"{name}, measured: a step takes {result['alone_ms']:.1f} ms alone and "
+        f"{name}: a step takes {result['alone_ms']:.1f} ms alone and "
         f"{result['together_ms']:.1f} ms on two ranks"
     )
     print(f"  summing {result['gradient_bytes'] / 1e6:.1f} MB takes {result['sum_ms']:.1f} ms")
@@ -99,15 +86,6 @@ def report(name: str, result: dict[str, Any]) -> None:
             **result["ceiling"]
         )
     )
-    print(
-        "  PROJECTION of efficiency, not a measurement, "
-        f"for nodes as fast as one such rank\n  {'nodes':12}" + "".join(f"{n:6}" for n in NODES)
-    )
-    result["projected_efficiency"] = {}
-    for gigabits in GIGABITS:
-        shares = {nodes: projected_efficiency(result, nodes, gigabits) for nodes in NODES}
-        result["projected_efficiency"][f"{gigabits} Gbit/s"] = shares
-        print(f"  {gigabits:3} Gbit/s  " + "".join(f"{share:6.0%}" for share in shares.values()))
 
 
 def main() -> None:

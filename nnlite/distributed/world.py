@@ -32,12 +32,17 @@ PATIENCE, SAVING_TIME = 60.0, 600.0
 _SPIN, _NAP = 2e-2, 5e-4
 #: MPI counts in 32 bits.
 _MOST_BYTES = 2**30
+#: On one machine, a sum is quicker in pieces that stay in the cache.
+_CACHED_BYTES = 2**20
 
 
 class World:
     """All ranks of the job. Every rank must make the same collective calls in the same order."""
 
     def __init__(self) -> None:
+        local_rank, expected = resources.launched_as() or (0, 1)
+        if expected > 1:  # A CUDA-aware MPI takes hold of a GPU as it starts.
+            resources.take_gpu(local_rank)
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:
@@ -48,15 +53,26 @@ class World:
         self._mpi, self._comm = MPI, MPI.COMM_WORLD.Dup()
         self.rank: int = self._comm.Get_rank()
         self.size: int = self._comm.Get_size()
+        if self.size == 1 < expected:
+            raise RuntimeError(
+                f"the launcher started {expected} processes, but MPI says that this one is alone, "
+                "so each would train a copy of its own. Use the mpiexec of the MPI that mpi4py "
+                "loads or, under Slurm, srun --mpi=pmix or --mpi=pmi2, whichever that MPI speaks"
+            )
         self._failed = False
         self._topics: Sequence[str] = ()
+        self._on_one_machine = False
         if self.size > 1:
             sys.excepthook = self._report_and_abort
             atexit.register(self._leave)
             places = self.gather_plain(
                 "the start", [MPI.Get_processor_name(), resources.own_cores()]
             )
-            resources.take_share(self.rank, places)
+            resources.take_cores(self.rank, places)
+            machines = [machine for machine, _ in places]
+            self._on_one_machine = len(set(machines)) == 1
+            if expected == 1:  # An unknown launcher.
+                resources.take_gpu(machines[: self.rank].count(machines[self.rank]))
 
     # Among all ranks.
 
@@ -96,7 +112,8 @@ class World:
         if direct and not on_host:
             cuda.synchronize()  # MPI knows nothing of the work that is still queued.
         buffer = array if direct else move(array, "cpu")
-        for piece in _pieces(buffer):
+        cached = self._on_one_machine and isinstance(buffer, np.ndarray)
+        for piece in _pieces(buffer, _CACHED_BYTES if cached else _MOST_BYTES):
             self._comm.Allreduce(self._mpi.IN_PLACE, piece)
         if not direct:
             array[...] = move(buffer, device_of(array))
@@ -192,8 +209,8 @@ def _wait(is_done: Callable[[], bool], spin: float = _SPIN, limit: float = math.
             os.sched_yield()  # The awaited rank may need this very core.
 
 
-def _pieces(array: Array) -> list[Array]:
-    flat, most = array.reshape(-1), _MOST_BYTES // array.itemsize
+def _pieces(array: Array, size: int = 0) -> list[Array]:
+    flat, most = array.reshape(-1), (size or _MOST_BYTES) // array.itemsize
     return [flat[start : start + most] for start in range(0, flat.size, most)]
 
 

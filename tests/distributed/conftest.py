@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-MPIEXEC = Path(sys.executable).with_name("mpiexec")
+#: For another MPI, name its launcher here, and its library in MPI4PY_LIBMPI.
+MPIEXEC = Path(os.environ.get("NNLITE_TEST_MPIEXEC") or Path(sys.executable).with_name("mpiexec"))
 
 
 @pytest.fixture(scope="session")

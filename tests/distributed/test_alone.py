@@ -3,6 +3,7 @@
 import copy
 import os
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -76,8 +77,38 @@ def test_ranks_share_the_cores_that_they_have_in_common(monkeypatch, places, thr
     monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": ""})
     monkeypatch.setattr(resources, "get_num_threads", lambda: 8)
     monkeypatch.setattr(resources, "set_num_threads", chosen.append)
-    resources.take_share(0, places)
+    resources.take_cores(0, places)
     assert chosen == [threads]
+
+
+@pytest.mark.parametrize(("cores", "warns"), [(8, True), (2, False)])
+def test_open_mpis_binding_to_one_core_is_named(monkeypatch, caplog, cores, warns):
+    monkeypatch.setattr(os, "environ", {"OMPI_COMM_WORLD_SIZE": "2"})
+    monkeypatch.setattr(os, "cpu_count", lambda: cores)
+    monkeypatch.setattr(resources, "get_num_threads", lambda: 1)
+    monkeypatch.setattr(resources, "set_num_threads", lambda count: None)
+    resources.take_cores(0, [("a", [0]), ("a", [1])])
+    assert ("--bind-to none" in caplog.text) == warns
+
+
+def test_ranks_that_each_believe_they_are_alone_are_refused(monkeypatch):
+    class Lonely:
+        """Stands for mpi4py, which starts MPI as it is imported."""
+
+        @property
+        def MPI(self):
+            seen.append(os.environ["CUDA_VISIBLE_DEVICES"])
+            comm = mock.Mock(**{"Get_rank.return_value": 0, "Get_size.return_value": 1})
+            return mock.Mock(**{"COMM_WORLD.Dup.return_value": comm})
+
+    seen, batch_script = [], {"SLURM_LOCALID": "1", "CUDA_VISIBLE_DEVICES": "4,7"}
+    monkeypatch.setitem(sys.modules, "mpi4py", Lonely())
+    monkeypatch.setattr(os, "environ", batch_script | {"SLURM_NTASKS": "4"})
+    assert World().size == 1
+    monkeypatch.setattr(os, "environ", batch_script | {"SLURM_STEP_NUM_TASKS": "4"})
+    with pytest.raises(RuntimeError, match=r"started 4 processes.*srun --mpi=pmix"):
+        World()
+    assert (seen[0], seen[-1]) == ("4,7", "7")
 
 
 def test_missing_mpi_says_what_to_install(monkeypatch):

@@ -21,14 +21,12 @@ def command(tmp_path):
 
 
 def ranks_of(launcher):
-    """The launcher's grandchildren."""
-    found = [launcher.pid]
-    for _ in range(2):
-        found = [
-            int(child)
-            for pid in found
-            for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        ]
+    """The launcher's last generation of descendants: MPICH has a proxy in between."""
+    found, children = [], [launcher.pid]
+    while children:
+        found = children
+        lists = (Path(f"/proc/{pid}/task/{pid}/children").read_text() for pid in found)
+        children = [int(child) for text in lists for child in text.split()]
     return found
 
 

@@ -98,7 +98,7 @@ def test_one_worker_equals_accumulation_and_its_server_sleeps(job, tmp_path):
         ("raises async", "the planted fault"),
         ("dies sync", "Killed"),
         ("dies async", "Killed"),
-        ("exits async", "MPI_Abort"),
+        ("exits async", "MPI_ABORT"),
         ("terminated async", "rank 1 was told to stop"),
         ("evaluates sync", "rank 0 is at evaluate, and rank 1 is at the start of a run"),
         ("exits hand", "rank 1 has ended"),
@@ -106,7 +106,7 @@ def test_one_worker_equals_accumulation_and_its_server_sleeps(job, tmp_path):
     ],
 )
 def test_one_ranks_failure_ends_the_job(job, tmp_path, how, message):
-    assert message in job(2, SCRIPT, tmp_path, "fails", succeeds=False, HOW=how)
+    assert message.lower() in job(2, SCRIPT, tmp_path, "fails", succeeds=False, HOW=how).lower()
 
 
 @pytest.mark.parametrize("how", ["sync", "async"])
