@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-deep lint
+.PHONY: demo test test-deep test-windows test-arm lint
 
 demo: .venv/.with-nnlite
 	$(BIN)/nnlite train
@@ -12,6 +12,10 @@ test: .venv/.with-test
 # A hundred times the examples in every property test.
 test-deep: .venv/.with-test
 	NNLITE_TEST_DEPTH=100 $(BIN)/python -m pytest -n auto --dist worksteal
+
+# The kernels, threads, saving, killing and resuming, under Wine and under qemu.
+test-windows test-arm:
+	tests/platforms/emulate $(@:test-%=%)
 
 lint: .venv/.with-lint
 	$(BIN)/ruff check .

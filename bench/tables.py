@@ -5,7 +5,6 @@ python bench/tables.py [--rows N] [--forms clean,gzip,...]
 
 import argparse
 import gzip
-import resource
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from rounds import peak_memory
 
 from nnlite.data import read_table
 
@@ -44,18 +44,13 @@ READERS = {
 }
 
 
-def peak_bytes():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-
-
 def measure(reader, form, path):
     start = time.perf_counter()
     array = READERS[reader](path)
     seconds = time.perf_counter() - start
     print(
         f"{reader} {form:14} {Path(path).stat().st_size / 1e6:4.0f} MB {len(array):,} rows "
-        f"{seconds:5.1f} s, whole process at most {peak_bytes() / array.nbytes:.2f}× the array"
+        f"{seconds:5.1f} s, whole process at most {peak_memory() / array.nbytes:.2f}× the array"
     )
 
 

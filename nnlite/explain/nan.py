@@ -22,7 +22,7 @@ class trace_nan(Observer):
     def __init__(self) -> None:
         super().__init__()
         #: What an op may pass on. Masks of −∞ are often made before the block.
-        self._masks = {"−∞"}
+        self._masks = {"-inf"}
 
     def before(self, call: Call) -> None:
         self._given = _kinds(call.arguments)
@@ -68,13 +68,13 @@ def _is_edit(call: Call) -> bool:
 
 
 def _name(number: Any) -> str:
-    return "∞" if number > 0 else "−∞"
+    return "inf" if number > 0 else "-inf"
 
 
 def _kinds(values: list[Any]) -> set[str]:
     """Which of NaN, ∞ and −∞ the tensors hold."""
     arrays = [x.array for x in leaves(values, Tensor)]
-    tests: dict[str, Any] = {"NaN": np.isnan, "∞": np.isposinf, "−∞": np.isneginf}
+    tests: dict[str, Any] = {"NaN": np.isnan, "inf": np.isposinf, "-inf": np.isneginf}
     suspects = [
         array for array in arrays if array.dtype.kind in "fV" and not np.isfinite(array).all()
     ]

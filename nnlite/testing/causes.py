@@ -21,7 +21,7 @@ NEEDS = "backward goes wrong when the other inputs need no gradient. Check needs
 GRAPH = "backward gives another gradient with create_graph=True"
 ONLY_HERE = (
     "a special point. Backward is right nearby but not at this very value, "
-    "as happens with 0/0, 0·∞, or pieces that meet here"
+    "as happens with 0/0, 0·inf, or pieces that meet here"
 )
 CLOSURE = (
     "gradcheck runs on float64 copies of the inputs. If the function closes over a module or a "
@@ -83,7 +83,7 @@ class _Evidence:
     def causes(self, what: str) -> Iterator[str]:
         own = self.found[self.leaf]
         if not np.isfinite(own.analytic[own.wrong]).all():
-            yield "backward gives NaN or infinity where the slope is finite. Look for 0/0 or 0·∞"
+            yield "backward gives NaN or infinity where the slope is finite. Look for 0/0 or 0·inf"
         if what == SECOND:
             if not own.analytic.any() or not self._gradients_follow_upstream():
                 yield "backward leaves the tape. Write it in nnlite's ops, not on arrays"

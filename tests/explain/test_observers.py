@@ -27,7 +27,10 @@ def traced(run):
 
 @pytest.mark.parametrize(
     ("value", "start"),
-    [(-1.0, "NaN first came out of sqrt"), (0.0, "∞ first came out of the backward pass of sqrt")],
+    [
+        (-1.0, "NaN first came out of sqrt"),
+        (0.0, "inf first came out of the backward pass of sqrt"),
+    ],
 )
 def test_the_op_the_layer_and_the_line_are_named(value, start):
     model = nn.Sequential({"first": nn.Identity(), "block": nn.Sequential(Root())})
@@ -40,13 +43,13 @@ def test_bad_data_is_told_from_a_bad_op():
     x = nnlite.tensor([[math.nan, 1.0]])
     assert "Its input held NaN already" in traced(lambda: nn.Linear(2, 2)(x))
     message = traced(lambda: nnlite.zeros(1).log())
-    assert message.startswith("−∞ first came out of log") and "already" not in message
+    assert message.startswith("-inf first came out of log") and "already" not in message
 
 
 def test_an_optimizer_and_a_custom_function_are_watched():
     w = nn.Parameter(nnlite.ones(1))
     w.grad = nnlite.tensor([-1e30])
-    assert "∞ first came out of the step of SGD" in traced(nnlite.optim.SGD([w], lr=1e30).step)
+    assert "inf first came out of the step of SGD" in traced(nnlite.optim.SGD([w], lr=1e30).step)
 
     class Faulty(nnlite.autograd.Function):
         forward = staticmethod(lambda ctx, x: x)
@@ -65,7 +68,7 @@ def test_masks_are_let_through():
     with trace_nan():
         x.masked_fill(mask, np.float32("inf")).flatten().min()
         x - nnlite.full((2, 3), math.inf).triu(1)
-    assert "held ∞ already" in traced(lambda: nnlite.from_numpy(np.array([np.inf])) + 1)
+    assert "held inf already" in traced(lambda: nnlite.from_numpy(np.array([np.inf])) + 1)
 
 
 @pytest.mark.parametrize(
