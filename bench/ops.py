@@ -2,15 +2,17 @@
 
 python bench/ops.py                           at about 100 and a million elements
 python bench/ops.py exp sum --elements 100    some rows, at one size
+python bench/ops.py --threads 1               in CPU time, for a machine that is busy
 """
 
 import argparse
 import dataclasses
+import math
+import random
 import statistics
 import sys
 import time
 import warnings
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -26,12 +28,20 @@ from tests.ops.checks import to_torch
 from tests.ops.rows import Call, Draw, Op, find
 from tests.ops.table import TABLE
 
+Clock = Callable[[], float]
+#: A row is slow below this share of PyTorch's speed.
+SLOW = 2 / 3
+#: A row takes no further round after this many seconds.
+PATIENCE = 0.25
+
 
 @dataclasses.dataclass
 class Scaled(Draw):
     """Draws matrices where it may, with every free axis of one length and no optional argument."""
 
     length: int = 1
+    #: Apart from the values, so that a row makes the same choices at every length.
+    choices: random.Random = dataclasses.field(default_factory=random.Random)
 
     def size(self) -> int:
         return self.length
@@ -45,62 +55,72 @@ class Scaled(Draw):
     def some(self, **options: Any) -> dict[str, Any]:
         return {}
 
+    def pick(self, *options: Any) -> Any:
+        return options[self.int(0, len(options) - 1)]
 
-def largest(call: Call) -> int:
-    return max((x.numel() for x in call.tensors()), default=0)
+    def int(self, low: int, high: int) -> int:
+        return low + math.floor(self.choices.random() * (high - low + 1))
+
+
+def drawn(op: Op, length: int) -> Call:
+    rng, choices = np.random.default_rng(0), random.Random(op.name)
+    return op.draw(Scaled(rng, nnlite.float32, length=length, choices=choices))
+
+
+def largest(op: Op, call: Call) -> int:
+    """The elements in the largest input or result."""
+    twin = to_torch(torch, call)
+    items = leaves([twin, forward_of(torch, op, twin)()])
+    size = max((x.numel() for x in items if torch.is_tensor(x)), default=0)
+    return size if size > len(items) else 0  # Lists of numbers would time Python, and slowly.
 
 
 def example(op: Op, elements: int) -> Call:
-    """The row's call whose largest tensor is nearest that size. Some rows have fixed sizes."""
-    length, calls = 1, []
-    while length <= elements and not (calls and largest(calls[-1]) >= elements * 0.9):
-        rng = np.random.default_rng(zlib.crc32(op.name.encode()))
-        calls.append(op.draw(Scaled(rng, nnlite.float32, length=length)))
-        if length > 10 and largest(calls[-1]) == largest(calls[-2]):
-            return calls[-1]
-        length = max(length + 1, round(length * 1.25))
-    return min(calls, key=lambda call: abs(np.log(max(largest(call), 1) / elements)))
+    """The row's call of about that size, from how it grows. Some rows have fixed sizes."""
+    small, large = (max(largest(op, drawn(op, length)), 1) for length in (16, 32))
+    power = round(math.log2(large / small))
+    return drawn(op, max(round(32 * (elements / large) ** (1 / power)), 1) if power > 0 else 4)
+
+
+def forward_of(library: Any, op: Op, call: Call) -> Callable[[], Any]:
+    # An oracle says in PyTorch's terms what a row does, where PyTorch has no such call.
+    by_oracle = library is torch and op.oracle
+    run, subject = (op.oracle, torch) if by_oracle else (op.run, find(library, op.paths[0]))
+    return lambda: run(subject, *call.args, **call.kwargs)
 
 
 def step(library: Any, op: Op, call: Call) -> Callable[[], object]:
     inputs = [x for x in leaves(call, library.Tensor) if x.requires_grad]
-
-    # An oracle says in PyTorch's terms what a row does, where PyTorch has no such call.
-    by_oracle = library is torch and op.oracle
-    run, subject = (op.oracle, torch) if by_oracle else (op.run, find(library, op.paths[0]))
-
-    def forward() -> Any:
-        return run(subject, *call.args, **call.kwargs)
-
+    forward = forward_of(library, op, call)
     first = forward()
     places = [i for i, y in enumerate(leaves(first)) if getattr(y, "requires_grad", False)]
     seeds = [library.ones_like(leaves(first)[i]) for i in places]
 
-    def both() -> Any:
+    def both() -> None:
         y = forward()
         results = [y] if library.is_tensor(y) else [leaves(y)[i] for i in places]
-        return library.autograd.grad(results, inputs, seeds, allow_unused=True)
+        library.autograd.backward(results, seeds)
+        for x in inputs:
+            x.grad = None
 
     return both if inputs and places else forward
 
 
-def has_gradient(op: Op, call: Call) -> bool:
-    results = op.run(find(nnlite, op.paths[0]), *call.args, **call.kwargs)
-    return any(y.requires_grad for y in leaves(results, nnlite.Tensor))
-
-
-def seconds(call: Callable[[], object], count: int) -> float:
-    start = time.perf_counter()
+def seconds(call: Callable[[], object], count: int, clock: Clock) -> float:
+    start = clock()
     for _ in range(count):
         call()
-    return (time.perf_counter() - start) / count
+    return (clock() - start) / count
 
 
-def measure(op: Op, call: Call, rounds: int) -> tuple[float, float]:
+def measure(op: Op, call: Call, rounds: int, clock: Clock) -> tuple[float, float]:
     """Each library's least time, over rounds in which they take turns."""
     steps = step(nnlite, op, call), step(torch, op, to_torch(torch, call))
-    count = max(1, round(1e-3 / max(min(seconds(each, 1) for _ in range(2)) for each in steps)))
-    times = [[seconds(each, count) for each in steps] for _ in range(rounds)]
+    steps[0]()  # This compiles.
+    times = [[seconds(each, 1, clock) for each in steps]]
+    count = max(2, round(1e-3 / max(times[0])))
+    for _ in range(min(rounds, int(PATIENCE / (count * sum(times[0]))))):
+        times.append([seconds(each, count, clock) for each in steps])
     ours, theirs = np.min(times, 0)
     return ours, theirs
 
@@ -111,32 +131,32 @@ def main() -> None:
     )
     parser.add_argument("names", nargs="*", help="rows of tests/ops/table")
     parser.add_argument("--elements", type=int, nargs="+", default=[100, 1_000_000])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--threads", type=int, default=nnlite.get_num_threads())
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    torch.set_num_threads(nnlite.get_num_threads())
+    for library in nnlite, torch:
+        library.set_num_threads(options.threads)
+    clock = time.thread_time if options.threads == 1 else time.perf_counter
     rows = [op for op in TABLE if not options.names or op.name in options.names]
     for elements in options.elements:
-        print(f"\n{'op':36}{'elements':>10}{'nnlite µs':>12}{'PyTorch µs':>12}{'ratio':>8}")
-        ratios: dict[str, list[float]] = {"with a gradient": [], "in all": []}
-        left_out = []
+        print(f"\n{'op':36}{'elements':>10}{'nnlite µs':>12}{'PyTorch µs':>12}{'speed':>8}")
+        speeds, left_out = [], []
         for op in rows:
             try:
-                call = example(op, elements)
-                if elements > 1000 and largest(call) < elements / 10:
+                size = largest(op, call := example(op, elements))
+                if elements > 1000 and size < elements / 10:
                     raise ValueError("its row draws no call that large")
-                ours, theirs = measure(op, call, options.rounds)
+                ours, theirs = measure(op, call, options.rounds, clock)
             except (AttributeError, RuntimeError, TypeError, ValueError, IndexError):
                 left_out.append(op.name)
                 continue
-            ratios["in all"].append(ours / theirs)
-            if has_gradient(op, call):
-                ratios["with a gradient"].append(ours / theirs)
+            speeds.append(theirs / ours)
             times = f"{1e6 * ours:12.1f}{1e6 * theirs:12.1f}"
-            print(f"{op.name:36}{largest(call):10}{times}{ours / theirs:8.2f}", flush=True)
-        for kind, each in ratios.items():
-            mean = statistics.geometric_mean(each or [np.nan])
-            print(f"nnlite's time over PyTorch's, geometric mean of {len(each)} {kind}: {mean:.2f}")
+            print(f"{op.name:36}{size:10}{times}{theirs / ours:8.2f}", flush=True)
+        mean, slow = statistics.geometric_mean(speeds or [np.nan]), np.less(speeds, SLOW).sum()
+        print(f"PyTorch's time over nnlite's, geometric mean of {len(speeds)}: {mean:.2f}")
+        print(f"Under {SLOW:.2f}: {slow}")
         if left_out:
             print(f"No call of this size that both run: {', '.join(left_out)}")
 
