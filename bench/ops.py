@@ -33,6 +33,8 @@ Clock = Callable[[], float]
 SLOW = 2 / 3
 #: A row takes no further round after this many seconds.
 PATIENCE = 0.25
+#: After its turn, a library's threads spin for up to this long, on the cores that the other needs.
+SPIN = 0.01
 
 
 @dataclasses.dataclass
@@ -106,21 +108,24 @@ def step(library: Any, op: Op, call: Call) -> Callable[[], object]:
     return both if inputs and places else forward
 
 
-def seconds(call: Callable[[], object], count: int, clock: Clock) -> float:
+def seconds(call: Callable[[], object], count: int, clock: Clock, waits: bool = False) -> float:
+    if waits:
+        time.sleep(SPIN)
+        call()
     start = clock()
     for _ in range(count):
         call()
     return (clock() - start) / count
 
 
-def measure(op: Op, call: Call, rounds: int, clock: Clock) -> tuple[float, float]:
+def measure(op: Op, call: Call, rounds: int, clock: Clock, waits: bool) -> tuple[float, float]:
     """Each library's least time, over rounds in which they take turns."""
     steps = step(nnlite, op, call), step(torch, op, to_torch(torch, call))
     steps[0]()  # This compiles.
     times = [[seconds(each, 1, clock) for each in steps]]
-    count = max(2, round(1e-3 / max(times[0])))
+    count = max(2, round(2e-3 / max(times[0])))
     for _ in range(min(rounds, int(PATIENCE / (count * sum(times[0]))))):
-        times.append([seconds(each, count, clock) for each in steps])
+        times.append([seconds(each, count, clock, waits) for each in steps])
     ours, theirs = np.min(times, 0)
     return ours, theirs
 
@@ -147,7 +152,7 @@ def main() -> None:
                 size = largest(op, call := example(op, elements))
                 if elements > 1000 and size < elements / 10:
                     raise ValueError("its row draws no call that large")
-                ours, theirs = measure(op, call, options.rounds, clock)
+                ours, theirs = measure(op, call, options.rounds, clock, elements > 1000)
             except (AttributeError, RuntimeError, TypeError, ValueError, IndexError):
                 left_out.append(op.name)
                 continue

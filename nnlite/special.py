@@ -3,13 +3,12 @@
 import math
 
 from nnlite.core.apply import apply
-from nnlite.core.numerics import special
 from nnlite.core.op import Op
 from nnlite.core.primitives import EXP, LOG, WHERE
 from nnlite.core.tensor import Tensor
 from nnlite.ops.activations import log_softmax, softmax
 from nnlite.ops.digits import exp2
-from nnlite.ops.elementwise import erf, erfc, expm1, log1p, round, sigmoid as expit
+from nnlite.ops.elementwise import ERFC, by_scipy, erf, erfc, expm1, log1p, round, sigmoid as expit
 from nnlite.ops.exporting import export
 from nnlite.ops.operands import Operand, floating, tensor_pair
 from nnlite.ops.reductions import logsumexp
@@ -60,20 +59,22 @@ __all__ = [
 
 _ROOT_2_PI = math.sqrt(2 * math.pi)
 
-NDTR = Op("ndtr", lambda x: special("ndtr", x), lambda g, x: g * EXP(x * x / -2) / _ROOT_2_PI)
+NDTR = Op(
+    "ndtr", lambda x: ERFC(x / -math.sqrt(2)) / 2, lambda g, x: g * EXP(x * x / -2) / _ROOT_2_PI
+)
 NDTRI = Op(
     "ndtri",
-    lambda x: special("ndtri", x),
+    lambda x: by_scipy("ndtri", x),
     lambda g, result: g * EXP(result * result / 2) * _ROOT_2_PI,
 )
 LOG_NDTR = Op(
     "log_ndtr",
-    lambda x: special("log_ndtr", x),
+    lambda x: by_scipy("log_ndtr", x),
     lambda g, x, result: g * EXP(x * x / -2 - result) / _ROOT_2_PI,
 )
 ERFCX = Op(
     "erfcx",
-    lambda x: special("erfcx", x),
+    lambda x: by_scipy("erfcx", x),
     lambda g, x, result: g * (2 * x * result - 2 / math.sqrt(math.pi)),
 )
 ENTR = Op(
@@ -83,7 +84,7 @@ ENTR = Op(
 )
 ZETA: Op = Op(
     "zeta",
-    lambda s, q: special("zeta", s, q),
+    lambda s, q: by_scipy("zeta", s, q),
     no_derivative("zeta", "input"),
     lambda g, s, q: -g * s * ZETA(s + 1, q),
 )

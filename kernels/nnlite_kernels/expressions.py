@@ -26,8 +26,8 @@ BASIC = frozenset(
 )
 #: The other steps from floats to a float. The rest are "where", and "and", "or", "xor" and "not".
 FUNCTIONS = frozenset(
-    {"exp", "expm1", "log", "log1p", "log2", "log10", "pow", "remainder", "floor_divide", "fmod"}
-    | {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "copysign", "hypot"}
+    {"exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "pow", "remainder", "floor_divide"}
+    | {"fmod", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "copysign", "hypot"}
     | {"sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "sigmoid", "erf", "erfc"}
 )
 _COMPARISONS, _LOGIC = ("lt", "le", "gt", "ge", "eq", "ne"), ("and", "or", "xor", "not")
@@ -187,7 +187,6 @@ _RENAMED = {
 #: NumPy's functions that need no step of their own.
 _DERIVED: dict[Any, Callable[..., Any]] = {
     np.clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
-    np.exp2: lambda x: 2**x,
     np.fmax: lambda a, b: np.where((a > b) | (b != b), a, b),
     np.fmin: lambda a, b: np.where((a < b) | (b != b), a, b),
     np.isclose: _is_close,

@@ -1,7 +1,6 @@
 """Array functions that NumPy lacks, or does not do accurately enough. They take CuPy's too."""
 
 import contextvars
-import importlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -83,10 +82,3 @@ def accurate_product(a: Any, b: Any) -> Any:
     blocks = (slice(start, start + starts.step) for start in starts)
     total: Any = sum((a[..., i] @ b[..., i, :]).astype(np.float64) for i in blocks)
     return total.astype(a.dtype)
-
-
-def special(name: str, *arrays: Any) -> Any:
-    """One of SciPy's special functions, in the dtype of the last array."""
-    home = "scipy.special" if module_of(arrays[-1]) is np else "cupyx.scipy.special"
-    values = getattr(importlib.import_module(home), name)(*arrays)
-    return values.astype(arrays[-1].dtype, copy=False)

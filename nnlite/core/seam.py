@@ -253,6 +253,14 @@ def _converted(x: Any, source: DType, target: DType) -> Any:
     return (found or CAST.forward([x], (), options))[0]
 
 
+def run_ufunc(ufunc: Any, *arrays: Any) -> Any:
+    """`ufunc(*arrays)` for one that costs much for each element, and so is worth threads."""
+    large = all(type(x) is np.ndarray for x in arrays) and max(x.size for x in arrays) >= LARGE
+    takes = large and settings.enabled and isinstance(ufunc, np.ufunc)
+    found = _back_end(True).in_parts(ufunc, *arrays) if takes else None
+    return ufunc(*arrays) if found is None else found
+
+
 def run_draw(name: str, dtype: DType, *arguments: Any) -> Array | None:
     """Let a kernel draw a stream's numbers on the host. None leaves them to NumPy."""
     takes = settings.enabled and dtype == float32

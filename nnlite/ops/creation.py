@@ -345,8 +345,12 @@ def _spaced(op: str, start: float, end: float, steps: int, whole: bool) -> Array
     """Each half is counted from its own end, so that both ends are exact."""
     (count,) = shape_from(op, [steps])
     first, last = (int(start), int(end)) if whole else (float(start), float(end))
-    values, half = np.arange(count) * ((last - first) / max(count - 1, 1)), max(count // 2, 1)
-    return np.concatenate([first + values[:half], last - values[::-1][half:]])
+    values, half = np.arange(float(count)), max(count // 2, 1)
+    values[half:] -= count - 1
+    values *= (last - first) / max(count - 1, 1)
+    values[:half] += first
+    values[half:] += last
+    return values
 
 
 @export

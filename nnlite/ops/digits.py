@@ -13,6 +13,7 @@ from nnlite.core.op import Op
 from nnlite.core.primitives import (
     WHERE,
 )
+from nnlite.core.seam import run_ufunc
 from nnlite.ops.arithmetic import TRUNC_DIVIDE, divisible, flat, pow, sub
 from nnlite.ops.comparisons import EQ
 from nnlite.ops.elementwise import SIGN
@@ -43,11 +44,14 @@ COPYSIGN = Op(
     flat,
 )
 NEXTAFTER = Op(
-    "nextafter", lambda a, b: np.nextafter(a, b), lambda g, a, b: WHERE(a == b, 0, g), flat
+    "nextafter",
+    lambda a, b: run_ufunc(np.nextafter, a, b),
+    lambda g, a, b: WHERE(a == b, 0, g),
+    flat,
 )
 HEAVISIDE = Op("heaviside", lambda a, b: np.where(a == 0, b, a > 0))
-GCD = Op("gcd", lambda a, b: np.gcd(a, b))
-LCM = Op("lcm", lambda a, b: np.lcm(a, b))
+GCD = Op("gcd", lambda a, b: run_ufunc(np.gcd, a, b))
+LCM = Op("lcm", lambda a, b: run_ufunc(np.lcm, a, b))
 LEFT_SHIFT = Op("bitwise_left_shift", lambda a, b: a << b)
 RIGHT_SHIFT = Op("bitwise_right_shift", lambda a, b: a >> b)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +10,10 @@ import numpy as np
 
 from nnlite.core.apply import apply
 from nnlite.core.dtypes import float_info
-from nnlite.core.numerics import special
+from nnlite.core.numerics import module_of
 from nnlite.core.op import Op
 from nnlite.core.primitives import EXP, LOG, WHERE
+from nnlite.core.seam import run_ufunc
 from nnlite.ops.arithmetic import flat
 from nnlite.ops.exporting import export
 from nnlite.ops.operands import Operand, floating, read
@@ -35,14 +37,21 @@ SINH: Op = Op("sinh", lambda x: np.sinh(x), lambda g, x: g * COSH(x))
 COSH: Op = Op("cosh", lambda x: np.cosh(x), lambda g, x: g * SINH(x))
 TANH = Op("tanh", lambda x: np.tanh(x), lambda g, result: g * (1 - result * result))
 SIGMOID = Op("sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda g, result: g * result * (1 - result))
-ERF = Op("erf", lambda x: special("erf", x), lambda g, x: g * _bell(x))
-ERFC = Op("erfc", lambda x: special("erfc", x), lambda g, x: -g * _bell(x))
+ERF = Op("erf", lambda x: by_scipy("erf", x), lambda g, x: g * _bell(x))
+ERFC = Op("erfc", lambda x: by_scipy("erfc", x), lambda g, x: -g * _bell(x))
 SQUARE = Op("square", lambda x: x * x, lambda g, x: 2 * g * x)
 ABS = Op("abs", lambda x: np.abs(x), lambda g, x: g * SIGN(x))
 SIGN: Op = Op("sign", lambda x: ((x > 0).astype(np.int8) - (x < 0)).astype(x.dtype), flat)
 FLOOR = Op("floor", lambda x: np.floor(x), flat)
 CEIL = Op("ceil", lambda x: np.ceil(x), flat)
 ROUND = Op("round", lambda x, *, decimals: np.round(x, decimals), flat)
+
+
+def by_scipy(name: str, *arrays: Any) -> Any:
+    """One of SciPy's special functions, in the dtype of the last array."""
+    home = "scipy.special" if module_of(arrays[-1]) is np else "cupyx.scipy.special"
+    values = run_ufunc(getattr(importlib.import_module(home), name), *arrays)
+    return values.astype(arrays[-1].dtype, copy=False)
 
 
 def _bell(x: Any) -> Any:

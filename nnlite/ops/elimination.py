@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -51,11 +52,12 @@ def _eliminate(a: Any) -> Any:
 
 def _permutation(pivots: Any, size: int, dtype: DType) -> Any:
     """Row i was swapped with row pivots[i], counted from 1, for each i in turn."""
-    result = np.tile(np.eye(size, dtype=dtype), (*pivots.shape[:-1], 1, 1))
-    for *batch, i in np.ndindex(pivots.shape):
-        swapped, matrix = [i, pivots[*batch, i] - 1], result[tuple(batch)]
-        matrix[:, swapped] = matrix[:, swapped[::-1]]
-    return result
+    swaps = pivots.reshape(math.prod(pivots.shape[:-1]), pivots.shape[-1]) - 1
+    order, each = np.tile(np.arange(size), (len(swaps), 1)), np.arange(len(swaps))
+    for i, other in enumerate(swaps.T):
+        order[:, i], order[each, other] = order[each, other], order[:, i].copy()
+    matrices = np.arange(size)[:, None] == order[:, None]
+    return matrices.astype(dtype).reshape(*pivots.shape[:-1], size, size)
 
 
 PERMUTATION = Op(

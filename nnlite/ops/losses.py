@@ -322,7 +322,7 @@ def as_rows(x: Tensor) -> Tensor:
     return (
         x.unsqueeze(0)
         if x.ndim == 1
-        else x.movedim(1, -1).view(x.numel() // x.shape[1], x.shape[1])
+        else x.movedim(1, -1).reshape(x.numel() // x.shape[1], x.shape[1])
     )
 
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnlite.core.apply import apply
-from nnlite.core.numerics import module_of, special
+from nnlite.core.numerics import module_of
 from nnlite.core.op import Op
 from nnlite.core.primitives import (
     EXP,
     LOG,
     WHERE,
 )
-from nnlite.ops.elementwise import LOG1P, SIGMOID, SIGN
+from nnlite.ops.elementwise import LOG1P, SIGMOID, SIGN, by_scipy
 from nnlite.ops.exporting import export
 from nnlite.ops.operands import (
     Operand,
@@ -32,16 +32,16 @@ if TYPE_CHECKING:
 
 def _polygamma(x: Any, *, n: int) -> Any:
     if n == 0:
-        return special("digamma", x)
+        return by_scipy("digamma", x)
     order = module_of(x).full((), n + 1, x.dtype)
-    return special("zeta", order, x) * ((-1.0) ** (n + 1) * math.factorial(n))
+    return by_scipy("zeta", order, x) * ((-1.0) ** (n + 1) * math.factorial(n))
 
 
 POLYGAMMA: Op = Op("polygamma", _polygamma, lambda g, x, n: g * POLYGAMMA(x, n=n + 1))
-LGAMMA = Op("lgamma", lambda x: special("gammaln", x), lambda g, x: g * POLYGAMMA(x, n=0))
+LGAMMA = Op("lgamma", lambda x: by_scipy("gammaln", x), lambda g, x: g * POLYGAMMA(x, n=0))
 ERFINV = Op(
     "erfinv",
-    lambda x: special("erfinv", x),
+    lambda x: by_scipy("erfinv", x),
     lambda g, result: g * EXP(result * result) * (math.sqrt(math.pi) / 2),
 )
 LOGIT = Op(
@@ -74,14 +74,16 @@ def _over_x(bessel: Any, x: Any) -> Any:
     return WHERE(x == 0, 0.5, bessel / WHERE(x == 0, 1, x))
 
 
-I0: Op = Op("i0", lambda x: special("i0", x), lambda g, x: g * I1(x))
-I1: Op = Op("i1", lambda x: special("i1", x), lambda g, x, result: g * (I0(x) - _over_x(result, x)))
+I0: Op = Op("i0", lambda x: by_scipy("i0", x), lambda g, x: g * I1(x))
+I1: Op = Op(
+    "i1", lambda x: by_scipy("i1", x), lambda g, x, result: g * (I0(x) - _over_x(result, x))
+)
 I0E: Op = Op(
-    "i0e", lambda x: special("i0e", x), lambda g, x, result: g * (I1E(x) - SIGN(x) * result)
+    "i0e", lambda x: by_scipy("i0e", x), lambda g, x, result: g * (I1E(x) - SIGN(x) * result)
 )
 I1E: Op = Op(
     "i1e",
-    lambda x: special("i1e", x),
+    lambda x: by_scipy("i1e", x),
     lambda g, x, result: g * (I0E(x) - SIGN(x) * result - _over_x(result, x)),
 )
 
@@ -99,13 +101,13 @@ def _gamma_density(a: Any, x: Any) -> Any:
 
 IGAMMA = Op(
     "igamma",
-    lambda a, x: special("gammainc", a, x),
+    lambda a, x: by_scipy("gammainc", a, x),
     no_derivative("igamma", "input"),
     lambda g, a, x: g * _gamma_density(a, x),
 )
 IGAMMAC = Op(
     "igammac",
-    lambda a, x: special("gammaincc", a, x),
+    lambda a, x: by_scipy("gammaincc", a, x),
     no_derivative("igammac", "input"),
     lambda g, a, x: -g * _gamma_density(a, x),
 )

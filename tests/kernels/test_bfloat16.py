@@ -56,6 +56,20 @@ def compare_pairs(data, function, *shapes):
         assert "_pair" in compare_terms(function, *inputs, **options)
 
 
+def test_float16_converts_as_numpy_does():
+    every = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        wide = every.astype(np.float32)
+        ties = np.append((wide[1:] + wide[:-1]) / 2, np.float32([65520, 1e9, 1e-40]))
+        near = np.concatenate([wide, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+        pairs = [(every, wide), (near, near.astype(np.float16))]
+    for given_values, expected in pairs:
+        with kernels_on() as launched:
+            found = nnlite.from_numpy(given_values).to(expected.dtype).numpy()
+        assert launched and (np.isnan(found) == np.isnan(expected)).all()
+        assert found[found == found].tobytes() == expected[found == found].tobytes()
+
+
 @examples(15)
 @given(st.data(), st.integers(64, 200), st.integers(64, 700), st.integers(64, 150))
 def test_linear_in_pairs(data, rows, inputs, outputs):

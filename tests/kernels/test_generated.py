@@ -18,6 +18,7 @@ from tests.support import examples
 EDGES = [0, 1e-45, 1e-39, 1e-20, 0.5, 1, 2, 10, 88.7, 89.4, 103, 8191, 1e6, 3e38, np.inf, np.nan]
 UNARY = "exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 REFERENCES = {name: getattr(np, name) for name in UNARY.split()} | {
+    "exp2": np.exp2,
     "erf": scipy.special.erf,
     "erfc": scipy.special.erfc,
     "sigmoid": scipy.special.expit,

@@ -161,3 +161,23 @@ def test_a_seed_gives_the_numbers_that_it_gives_with_no_kernels(tasks):
     with kernels_on(tasks) as launched:
         np.testing.assert_equal(draws(), expected)
     assert {"_uniform", "_normal"} <= set(launched)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        nnlite.nonzero,
+        lambda x: nnlite.stack(nnlite.where(x > 1)),
+        lambda x: F.one_hot(x.abs().byte(), 5),
+        lambda x: nnlite.tensor([x.equal(x.clone()), x.equal(x + 1), x.equal(x.clamp(max=2))]),
+        lambda x: nnlite.gcd((x * 99).long(), nnlite.arange(50).int()),
+        lambda x: x.double().erfinv(),
+        lambda x: nnlite.igamma(x[0].abs(), x.abs()),
+    ],
+)
+def test_large_arrays_take_a_quicker_way_to_the_same_bits(function):
+    x = nnlite.from_numpy(lay_out(normal(9, 40, 50, zeros=0.3).clip(-4, 4), (2, 0, 1)))
+    with kernels_off():
+        expected = function(x).numpy()
+    with kernels_on():
+        np.testing.assert_array_equal(function(x).numpy(), expected, strict=True)

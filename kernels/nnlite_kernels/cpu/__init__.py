@@ -8,6 +8,7 @@ from nnlite_kernels.cpu import (
     attention,
     clipping,
     copies,
+    counting,
     draws,
     dropout,
     embedding,
@@ -26,6 +27,7 @@ from nnlite_kernels.cpu.layout import reshaped
 from nnlite_kernels.cpu.runtime import host
 from nnlite_kernels.cpu.runtime.launcher import problem
 from nnlite_kernels.cpu.runtime.threads import get_num_threads, set_num_threads
+from nnlite_kernels.cpu.ufuncs import in_parts
 from nnlite_kernels.cpu.updates import rules
 
 __all__ = [
@@ -37,6 +39,7 @@ __all__ = [
     "add_into",
     "describe",
     "get_num_threads",
+    "in_parts",
     "problem",
     "reshaped",
     "set_num_threads",
@@ -54,6 +57,7 @@ OPS: dict[str, AnyOp] = {
     "resample": resampling.resample,
     **activations.OPS,
     **copies.OPS,
+    **counting.OPS,
     **images.OPS,
     **indexing.OPS,
     **recurrent.OPS,

@@ -14,6 +14,7 @@ import numpy as np
 from nnlite_kernels import Array, Result, settings
 from nnlite_kernels.cpu.blocks import Stack, block, flipped, matrix_at
 from nnlite_kernels.cpu.dropout import Draw, draw, factors
+from nnlite_kernels.cpu.elementwise import Loop
 from nnlite_kernels.cpu.layout import FLOAT32, in_c_order
 from nnlite_kernels.cpu.products import LONGEST_SUM, PRODUCT_GRAIN, thin
 from nnlite_kernels.cpu.products.dense import WIDTH, multiply_packed, packed
@@ -45,6 +46,7 @@ from nnlite_kernels.cpu.runtime import (
     zeros,
 )
 from nnlite_kernels.cpu.softmax import CHUNK
+from nnlite_kernels.expressions import MASK, trace
 
 
 class _Problem(NamedTuple):
@@ -296,6 +298,7 @@ def _attend_backward(task: int, n_tasks: int, p: _Problem, rooms: Matrix, d: _Gr
             _add_for_keys(weights, b, dy, spare, dv)
 
 
+_HIDING = Loop(*trace(lambda shown: [np.where(shown, 0, -math.inf)], [MASK]))
 _NO_MASK = np.empty((1, 1, 0, 0), FLOAT32)
 
 
@@ -367,5 +370,5 @@ def _additive(mask: Array) -> Array:
     """A mask as numbers to add, in contiguous rows, with its repeats left as repeats."""
     distinct = mask[tuple(slice(None if stride else 1) for stride in mask.strides[:3])]
     if mask.dtype != FLOAT32:
-        distinct = np.where(distinct, np.float32(0), np.float32(-np.inf))
+        distinct = _HIDING(distinct)[0]
     return np.broadcast_to(in_c_order(distinct), mask.shape)

@@ -42,7 +42,7 @@ def clone(x: Array) -> Value | None:
 
 
 def cast(x: Array, *, dtype: Any) -> Value | None:
-    if "V" in (x.dtype.kind, dtype.kind):
+    if "V" in (x.dtype.kind, dtype.kind) or np.float16 in (x.dtype, dtype):
         return halves.cast(x, dtype)
     if x.size < settings.LARGE or x.dtype != MASK or dtype != FLOAT32:
         return None

@@ -1,4 +1,4 @@
-"""bfloat16, which is the upper half of a float32: conversions, and two of them in one word.
+"""Conversions of 16-bit floats, and two bfloat16s, which are upper halves of floats, in one word.
 
 A processor's bfloat16 dot product multiplies two such pairs and adds both products in float32. So
 a sum of products whose factors are `paired` runs on the float32 kernels, with half the steps.
@@ -48,17 +48,42 @@ def _narrow(task: int, n_tasks: int, x: Floats, y: Shorts, size: int) -> None:
         store(y, i, where(values == values, nearest, bits >> 16 | 0x40), stop - i)
 
 
+@kernel
+def _widen_float16(task: int, n_tasks: int, x: Shorts, y: Floats, size: int) -> None:
+    start, stop = span(task, n_tasks, size, LANES)
+    for i in range(start, stop, LANES):
+        bits = load(x, i, stop - i)
+        body = (bits & 0x7FFF) << 13
+        tiny = as_bits(as_floats(body + (113 << 23)) - 2.0**-14)
+        wide = where(body < 1 << 23, tiny, body + where(body < 31 << 23, 112 << 23, 224 << 23))
+        store(y, i, as_floats(wide | (bits & 0x8000) << 16), stop - i)
+
+
+@kernel
+def _narrow_float16(task: int, n_tasks: int, x: Floats, y: Shorts, size: int) -> None:
+    start, stop = span(task, n_tasks, size, LANES)
+    for i in range(start, stop, LANES):
+        values = stream(x, i, stop - i)
+        body = as_bits(abs(values))
+        nearest = (body - (112 << 23) + 0xFFF + (body >> 13 & 1)) >> 13
+        tiny = as_bits(abs(values) + 0.5) - (126 << 23)  # The sum rounds to float16's last place.
+        short = where(body < 113 << 23, tiny, where(body < 143 << 23, nearest, 0x7C00))
+        short = where(values == values, short, 0x7E00)
+        store(y, i, short | as_bits(values) >> 16 & 0x8000, stop - i)
+
+
 def cast(x: Array, dtype: Any) -> Value | None:
-    """From bfloat16 to float32 or back, in the memory order of `x`."""
+    """From a 16-bit float to float32 or back, in the memory order of `x`."""
     if x.size < (1 if settings.forced else settings.SMALL):
         return None
     n_tasks = count_tasks(x.size, GRAIN)
-    if x.dtype.kind == "V" and dtype == FLOAT32:
+    if dtype == FLOAT32:
+        widen = _widen if x.dtype.kind == "V" else _widen_float16
         x = gapless(x.view(np.uint16))
-        _widen.launch(n_tasks, x, y := empty_like(x, dtype), x.size)
-    elif x.dtype == FLOAT32 and dtype.kind == "V":
-        x = gapless(x)
-        _narrow.launch(n_tasks, x, (y := empty_like(x, dtype)).view(np.uint16), x.size)
+        widen.launch(n_tasks, x, y := empty_like(x, dtype), x.size)
+    elif x.dtype == FLOAT32:
+        x, narrow = gapless(x), _narrow if dtype.kind == "V" else _narrow_float16
+        narrow.launch(n_tasks, x, (y := empty_like(x, dtype)).view(np.uint16), x.size)
     else:
         return None
     return y, None

@@ -168,7 +168,9 @@ def _joined(indices: tuple[Array, ...], dims: Shape, shape: Shape) -> Array | No
     joined = indices[0].astype(np.int64, copy=False)
     for dim, index in zip(dims[1:], indices[1:], strict=True):
         size = shape[dim]  # A negative result counts from the end, as the first index did.
-        joined = joined * size + (index % size if index.size and index.min() < 0 else index)
+        joined = joined * size + index
+        if index.size and index.min() < 0:
+            joined += (index < 0) * size
     return joined
 
 

@@ -163,6 +163,16 @@ def exp(x: Vec) -> Vec:
 
 
 @helper
+def exp2(x: Vec) -> Vec:
+    """The whole part is exact."""
+    x = where(x > 129.0, 129.0, where(x < -151.0, -151.0, x))
+    n = floor(x + 0.5)
+    p, extra = _exp_parts((x - n) * 0.693147181)
+    scale = _two_to(floor(0.5 * n))
+    return fma(p, scale, scale) * _two_to(n + extra - floor(0.5 * n))
+
+
+@helper
 def expm1(x: Vec) -> Vec:
     p, n = _exp_parts(where(x > 89.0, 89.0, where(x < -20.0, -20.0, x)))
     half = _two_to(n - 1)

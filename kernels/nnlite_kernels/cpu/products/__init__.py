@@ -2,10 +2,12 @@
 
 import math
 import platform
+from typing import Any
 
 import numpy as np
 
 from nnlite_kernels import Array, settings
+from nnlite_kernels.cpu.elementwise import loop
 from nnlite_kernels.cpu.halves import paired
 from nnlite_kernels.cpu.layout import in_c_order
 from nnlite_kernels.cpu.products import dense, large, sparse, thin
@@ -39,6 +41,9 @@ def product(a: Array, b: Array, bias: Array | None = None, pairs: bool = False) 
         )
     if platform_blas:
         return _platform_product(a, b, bias)
+    if depth == 1 and bias is None and rows * cols >= settings.LARGE:
+        loop(_outer).into(c := empty((rows, cols)), a, b)
+        return c
     if cols == 1 < rows and 4 in a.strides:
         repeated = None if bias is None else np.full(rows, bias[0])
         return product(b.T, a.T, repeated).reshape(rows, 1)
@@ -68,6 +73,10 @@ def product(a: Array, b: Array, bias: Array | None = None, pairs: bool = False) 
     else:
         dense.dense_product.launch(n_tasks, a, b, c, bias)
     return c
+
+
+def _outer(a: Any, b: Any) -> list[Any]:
+    return [a * b]
 
 
 def batched(a: Array, b: Array, pairs: bool = False) -> Array:
