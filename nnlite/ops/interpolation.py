@@ -10,8 +10,6 @@ import numpy as np
 
 from nnlite.core.device import Array
 from nnlite.ops.exporting import export
-from nnlite.ops.fusion import fused
-from nnlite.ops.indexing import index_select
 from nnlite.ops.operands import (
     Dims,
     Shape,
@@ -22,6 +20,7 @@ from nnlite.ops.operands import (
 )
 from nnlite.ops.pooling import adaptive_average
 from nnlite.ops.precision import widened
+from nnlite.ops.resampling import resample
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
@@ -155,21 +154,7 @@ def _blurred(x: Tensor, dim: int, centres: Array, width: float, mode: str) -> Te
 def _blend(x: Tensor, dim: int, cells: Array, weights: Array | None) -> Tensor:
     """Past the edge, the last cell stands in."""
     inside = np.minimum(np.maximum(cells.astype(np.int64), 0), x.shape[dim] - 1)
-    return _resample(x, dim=dim, cells=inside, weights=weights)
-
-
-@fused("resample")
-def _resample(x: Tensor, *, dim: int, cells: Array, weights: Array | None) -> Tensor:
-    """Σ weights·x[cells] for each row of the two tables. With no weights, a row is one cell."""
-    if weights is None:
-        times = len(cells) // x.shape[dim]
-        if not np.array_equal(cells.ravel(), np.arange(x.shape[dim]).repeat(times)):
-            return index_select(x, dim, cells.ravel())
-        # Plain repeats have a cheaper gradient.
-        copies = x.unsqueeze(dim + 1).expand(*x.shape[: dim + 1], times, *x.shape[dim + 1 :])
-        return copies.clone().flatten(dim, dim + 1)
-    shares = weights.reshape(*weights.shape, *[1] * (x.ndim - 1 - dim))
-    return (index_select(x, dim, cells.ravel()).unflatten(dim, cells.shape) * shares).sum(dim + 1)
+    return resample(x, dim=dim, cells=inside, weights=weights)
 
 
 @export

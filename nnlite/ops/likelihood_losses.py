@@ -11,6 +11,7 @@ from nnlite.ops.arithmetic import where
 from nnlite.ops.creation import arange, as_tensor
 from nnlite.ops.cross_entropy import checked_labels, checked_scores
 from nnlite.ops.exporting import export
+from nnlite.ops.fusion import fused
 from nnlite.ops.indexing import take_along
 from nnlite.ops.joining import stack
 from nnlite.ops.losses import (
@@ -130,7 +131,9 @@ def ctc_loss(
     states = _spelled_out(op, labels.to(x.device), counts, blank)
     check_range(op, "label", states.array, 0, classes)
     x = where(arange(steps, device=x.device)[:, None, None] < frames[:, None], x, 0)
-    likelihood = _all_paths(x, states, frames, counts)
+    may_skip = states != pad(states, (2, 0), value=-1)[:, :-2]  # Not between equal labels.
+    emitted = x.gather(2, states.expand(len(x), -1, -1)).clamp(min=_NEVER)
+    likelihood = _all_paths(emitted, may_skip, frames, counts)
     # This term is 0. Its gradient is PyTorch's extra one, which `log_softmax` cancels.
     mass = x.exp().sum((0, 2))
     losses = mass - mass.detach() - likelihood
@@ -157,16 +160,16 @@ def _spelled_out(op: str, labels: Tensor, counts: Tensor, blank: int) -> Tensor:
     return states
 
 
-def _all_paths(x: Tensor, states: Tensor, frames: Tensor, counts: Tensor) -> Tensor:
+@fused("ctc_paths", saves_result=False)
+def _all_paths(emitted: Tensor, may_skip: Tensor, frames: Tensor, counts: Tensor) -> Tensor:
     """The forward algorithm. At each frame a path stays, moves on, or skips a blank."""
-    may_skip = states != pad(states, (2, 0), value=-1)[:, :-2]  # Not between equal labels.
-    emitted = x.gather(2, states.expand(len(x), -1, -1)).clamp(min=_NEVER)
-    history = [pad(x.new_zeros(len(states), 1), (0, states.shape[1] - 1), value=_NEVER)]
+    batch, states = may_skip.shape
+    history = [pad(emitted.new_zeros(batch, 1), (0, states - 1), value=_NEVER)]
     for frame in emitted.unbind():
         before = pad(history[-1], (2, 0), value=_NEVER)
         ways = stack([history[-1], before[:, 1:-1], where(may_skip, before[:, :-2], _NEVER)])
         history.append(ways.logsumexp(0) + frame)
-    last = pad(stack(history)[frames, arange(len(states), device=x.device)], (1, 0), value=_NEVER)
+    last = pad(stack(history)[frames, arange(batch, device=frames.device)], (1, 0), value=_NEVER)
     # A path ends on the last label, or on the blank after it.
     return last.gather(1, stack([2 * counts, 2 * counts + 1], 1)).logsumexp(1)
 

@@ -19,6 +19,7 @@ from nnlite.ops import max_pool as plain
 from nnlite.ops.arithmetic import where
 from nnlite.ops.creation import arange, as_tensor
 from nnlite.ops.exporting import export
+from nnlite.ops.fusion import fused
 from nnlite.ops.indexing import GATHER, held, take_along
 from nnlite.ops.operands import (
     Dims,
@@ -45,10 +46,19 @@ if TYPE_CHECKING:
 def _maxima(x: Tensor, tables: Sequence[TensorLike]) -> tuple[Tensor, Tensor]:
     """The largest value of each window, and its flat index in the last axes, one for each table."""
     first = x.ndim - len(tables)
-    values, extent = x.detach(), x.shape[first:]
+    places = _places_of_maxima(x.detach(), *(as_tensor(t, device=x.device) for t in tables))
+    found = take_along(x.flatten(first), first, places.flatten(first))
+    return found.reshape(places.shape), places
+
+
+@fused("places_of_maxima")
+def _places_of_maxima(x: Tensor, *tables: Tensor) -> Tensor:
+    """A table has a row of cells for each window."""
+    first = x.ndim - len(tables)
+    values, extent = x, x.shape[first:]
     places = arange(math.prod(extent), device=x.device).reshape(extent).expand(x.shape)
     for dim in reversed(range(first, x.ndim)):  # In this order, the first of equal values wins.
-        table = as_tensor(tables[dim - first], device=x.device)
+        table = tables[dim - first]
         values, places = values.movedim(dim, -1), places.movedim(dim, -1)
         cells = table.flatten(-2).expand(*values.shape[:-1], -1)
         windows = take_along(values, x.ndim - 1, cells).unflatten(-1, table.shape[-2:])
@@ -56,8 +66,7 @@ def _maxima(x: Tensor, tables: Sequence[TensorLike]) -> tuple[Tensor, Tensor]:
         values, places = (
             take_along(t, x.ndim - 1, best.squeeze(-1)).movedim(-1, dim) for t in (values, places)
         )
-    found = take_along(x.flatten(first), first, places.flatten(first))
-    return found.reshape(places.shape), places.contiguous()
+    return places.contiguous()
 
 
 def _sliding(

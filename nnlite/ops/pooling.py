@@ -7,12 +7,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
 from nnlite.core.apply import apply
 from nnlite.core.op import Op
 from nnlite.core.primitives import EXPAND, SUM, Shape
 from nnlite.ops.arithmetic import where
 from nnlite.ops.exporting import export
-from nnlite.ops.joining import stack
 from nnlite.ops.max_pool import max_pool, pool_geometry
 from nnlite.ops.operands import (
     Dims,
@@ -21,6 +22,7 @@ from nnlite.ops.operands import (
 )
 from nnlite.ops.per_axis import per_axis
 from nnlite.ops.precision import widened
+from nnlite.ops.resampling import resample
 from nnlite.ops.windows import OVERLAP_ADD, WINDOWS, Padding, Pair, pad_images
 
 if TYPE_CHECKING:
@@ -207,10 +209,13 @@ def adaptive_average(op: str, axes: int, input: TensorLike, output_size: OutputS
     pairs = adaptive_sizes(op, x, axes, output_size)
     if all(size % count == 0 for size, count in pairs):
         return _average(op, x, [(size // count, size // count, 0, 1) for size, count in pairs])
-    for dim, (size, count) in enumerate(pairs, -axes):
-        x = x.movedim(dim, 0)
-        means = [x[i * size // count : -(-(i + 1) * size // count)].mean(0) for i in range(count)]
-        x = stack(means, dim)
+    for dim, (size, count) in enumerate(pairs, x.ndim - axes):
+        windows = np.arange(count)[:, None]
+        starts, stops = windows * size // count, -(-(windows + 1) * size // count)
+        # A short window lists its last cell twice, at half the weight.
+        cells = np.minimum(starts + np.arange((stops - starts).max()), stops - 1)
+        repeats = np.where(cells == stops - 1, (cells == stops - 1).sum(1, keepdims=True), 1)
+        x = resample(x, dim=dim, cells=cells, weights=1 / ((stops - starts) * repeats))
     return x
 
 

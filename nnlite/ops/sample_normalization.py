@@ -24,8 +24,9 @@ if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
 
 
+@fused("group_norm", saves_result=False)
 def _in_groups(
-    x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, *, groups: int, eps: float
 ) -> Tensor:
     size = math.prod(x.shape[1:]) // max(groups, 1)
     y = layer_norm(x.reshape(len(x), groups, size), size, eps=eps).reshape(x.shape)
@@ -48,7 +49,7 @@ def group_norm(
     if x.ndim < 2 or num_groups < 1 or x.shape[1] % num_groups:
         raise ValueError(f"group_norm: got shape {x.shape}, expected (N, C·{num_groups}, ...)")
     check_shapes("group_norm", x.shape[1:2], weight=w, bias=b)
-    return _in_groups(x, num_groups, w, b, eps)
+    return _in_groups(x, w, b, groups=int(num_groups), eps=float(eps))
 
 
 @export
@@ -81,7 +82,7 @@ def instance_norm(
         for running, each in ((running_mean, values.mean(2)), (running_var, values.var(2))):
             average = read(op, running).detach()
             average.lerp_(each.mean(0).to(average.dtype), momentum)
-    return widened(_in_groups)(x, x.shape[1], w, b, eps)
+    return group_norm(x, x.shape[1], w, b, eps) if x.shape[1] else x.clone()
 
 
 @fused("rms_norm")

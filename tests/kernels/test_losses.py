@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 
+import nnlite
 import nnlite.nn.functional as F
 from tests.kernels.harness import arrays, compare, lay_out, task_counts
 from tests.support import examples
@@ -81,3 +82,19 @@ def test_many_classes_with_a_long_tail(function):
     logits = np.full((2, 37_000), -17, np.float32)
     logits[:, 3] = 0
     compare(function, logits, np.array([3, 36_999]), floor=1)
+
+
+@examples(15)
+@given(st.data(), st.integers(1, 40), st.integers(1, 4), st.integers(0, 6), task_counts)
+def test_ctc_loss(data, steps, count, longest, tasks):
+    def counts(most, size):
+        return data.draw(st.lists(st.integers(0, most), min_size=size, max_size=size))
+
+    labels = nnlite.tensor(counts(2, count * longest), dtype=nnlite.int64).view(count, longest) + 1
+    lengths = counts(steps, count), counts(longest, count)
+
+    def loss(x):
+        return F.ctc_loss(x.log_softmax(2), labels, *lengths, 0, "none", zero_infinity=True)
+
+    x = data.draw(arrays((steps, count, 4), scale=3))
+    assert "_align_back" in compare(loss, x, tasks=tasks, floor=1)

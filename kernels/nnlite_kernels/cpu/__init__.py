@@ -5,6 +5,7 @@ from collections.abc import Callable
 from nnlite_kernels import AnyOp, Array, Clip, Update
 from nnlite_kernels.cpu import (
     activations,
+    alignments,
     attention,
     clipping,
     copies,
@@ -48,6 +49,7 @@ __all__ = [
 OPS: dict[str, AnyOp] = {
     "attention": attention.attention,
     "cross_entropy": losses.cross_entropy,
+    "ctc_paths": alignments.ctc_paths,
     "dropout": dropout.dropout,
     "embedding": embedding.embedding,
     "linear": linear.linear,

@@ -122,6 +122,40 @@ def _last_writers(task: int, n_tasks: int, index: _Index, size: int, writers: In
                 writers[cell] = (n * index.size + i) * index.inner + j
 
 
+@kernel
+def _extremes(task: int, n_tasks: int, x: _Values, index: _Index, y: _Values, sign: float) -> None:
+    start, stop, left, right = _share(task, n_tasks, index)
+    for n in range(start, stop):
+        for i in range(index.size):
+            source = x.data + (n * x.outer_stride + i * x.stride)
+            places = index.data + (n * index.outer_stride + i * index.stride)
+            for j in range(left, right):
+                place = _place(places[j * index.inner_stride], y.size)
+                cell, value = n * y.outer_stride + place * y.stride + j, source[j * x.inner_stride]
+                wins = (sign * value > sign * y.data[cell]) | (value != value)
+                y.data[cell] = value if wins else y.data[cell]
+
+
+@kernel
+def _find_maxima(
+    task: int, n_tasks: int, x: _Values, down: _Index, across: _Index, y: Longs
+) -> None:
+    """The first of equal cells wins, and so does the first NaN."""
+    start, stop = span(task, n_tasks, x.outer * down.size, 1)
+    for line in range(start, stop):
+        plane = x.data + line // down.size * x.outer_stride
+        rows = down.data + line % down.size * down.inner
+        for window in range(across.size):
+            columns = across.data + window * across.inner
+            best, top = rows[0] * x.inner + columns[0], plane[rows[0] * x.inner + columns[0]]
+            for i in range(down.inner):
+                for j in range(across.inner):
+                    cell = rows[i] * x.inner + columns[j]
+                    wins = (top == top) & (not plane[cell] <= top)
+                    best, top = cell if wins else best, plane[cell] if wins else top
+            y[line * across.size + window] = best
+
+
 def _three(shape: Shape, dim: int, count: int = 1) -> tuple[int, int, int]:
     """A shape as three axes, of which the middle one joins `count` axes from `dim` on."""
     stop = dim + count
@@ -240,10 +274,33 @@ def last_writer(index: Array, *, dim: int, shape: Shape) -> Value | None:
     return writers, None
 
 
+def scatter_extreme(x: Array, src: Array, index: Array, *, dim: int, ufunc: str) -> Value | None:
+    if not is_large(x, src.size) or _reached(index, x.shape, dim) != x.shape:
+        return None
+    y, three = copy_into(empty(x.shape), x), _three(index.shape, dim)
+    arrays = reshaped(src, three), reshaped(index, three), y.reshape(_three(x.shape, dim))
+    _extremes.launch(count_tasks(src.size, GRAIN // 4), *arrays, 1 if ufunc == "maximum" else -1)
+    return y, None
+
+
+def places_of_maxima(x: Array, *tables: Array) -> Value | None:
+    if not is_large(x) or len(tables) > 2 or any(table.ndim != 2 for table in tables):
+        return None
+    first = x.ndim - len(tables)
+    y = empty((*x.shape[:first], *map(len, tables)), np.dtype(np.int64))
+    padded = [np.zeros((1, 1)), *tables][-2:]
+    down, across = (np.ascontiguousarray(table, np.int64)[None] for table in padded)
+    planes = in_c_order(x).reshape(-1, *(1, *x.shape[first:])[-2:])
+    _find_maxima.launch(count_tasks(x.size, GRAIN // 4), planes, down, across, y)
+    return y, None
+
+
 OPS: dict[str, AnyOp] = {
     "gather": gather,
     "last_writer": last_writer,
+    "places_of_maxima": places_of_maxima,
     "put": put,
     "scatter": scatter,
+    "scatter_extreme": scatter_extreme,
     "take": take,
 }

@@ -46,6 +46,17 @@ def test_batch_norm_in_evaluation(data, shape, tasks):
     assert "_channel_affine" in compare(F.batch_norm, *inputs, tasks=tasks, frozen=(1, 2))
 
 
+@examples(25)
+@given(st.data(), image_shapes, st.integers(1, 3), st.sampled_from([0, 1e4]), task_counts)
+def test_group_norm(data, shape, groups, mean, tasks):
+    count, size, height, width = shape
+    x = data.draw(arrays((count - 3, groups * size, height + 3, width)))
+    x += np.float32(mean)
+    inputs = data.draw(st.tuples(*[optional(groups * size)] * 2))
+    found = compare(lambda x, *rest: F.group_norm(x, groups, *rest), x, *inputs, tasks=tasks)
+    assert "_channel_affine" in found
+
+
 def test_the_running_statistics_are_the_batchs():
     x, mean, var = 3 + 2 * normal(5, 7, 4, 3), nnlite.zeros(7), nnlite.zeros(7)
     with kernels_on() as launched:

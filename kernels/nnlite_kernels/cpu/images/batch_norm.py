@@ -58,15 +58,24 @@ class _Layer(NamedTuple):
     terms: Matrix
 
 
+@helper
+def _terms_of(terms: Matrix, sample: int) -> Floats:
+    """Batch norm has one set of terms, as if its batch were one sample."""
+    return terms.data + 4 * sample * terms.cols
+
+
 @kernel
 def _channel_sums(
-    task: int, n_tasks: int, x: Matrix, centre: Floats, grad: Floats, sums: Floats, parts: int
+    task: int, n_tasks: int, x: Matrix, terms: Matrix, grad: Floats, sums: Floats, parts: int
 ) -> None:
     """Σ u and Σ u·(x − centre) over each part of the rows, where u is `grad` or else x − centre."""
-    zero, ahead = new_tile(1, VECTORS), RUN * x.cols
+    zero, ahead, samples = new_tile(1, VECTORS), RUN * x.cols, terms.rows // 4
+    rows = x.rows // samples
     first_part, last_part = span(task, n_tasks, parts, 1)
     for part in range(first_part, last_part):
-        start, stop = span(part, parts, x.rows, 1)
+        sample, piece = divmod(part, parts // samples)
+        start, stop = span(piece, parts // samples, rows, 1)
+        start, stop, centre = sample * rows + start, sample * rows + stop, _terms_of(terms, sample)
         for first in range(start, stop, RUN):
             for j in range(0, x.cols, WIDTH):
                 count, out = x.cols - j, sums + (part * x.cols + j)
@@ -88,11 +97,14 @@ def _channel_sums(
 
 @kernel
 def _channel_affine(
-    task: int, n_tasks: int, x: Matrix, terms: Floats, grad: Floats, out: Floats
+    task: int, n_tasks: int, x: Matrix, all_terms: Matrix, grad: Floats, out: Floats
 ) -> None:
-    cols = x.cols
+    cols, rows = x.cols, x.rows // (all_terms.rows // 4)
     start, stop = span(task, n_tasks, x.rows, 1)
+    terms, edge = _terms_of(all_terms, start // rows), (start // rows + 1) * rows * cols
     for i in range(start * cols, stop * cols, cols):
+        if i == edge:
+            terms, edge = terms + 4 * cols, edge + rows * cols
         for j in range(0, cols, LANES):
             count = cols - j
             value = stream(x.data, i + j, count) - load(terms, CENTRE * cols + j, count)
@@ -165,38 +177,36 @@ def _backward_terms(
         _set_term(layer, FACTOR, c, scale)
 
 
-class _Passes:
+class Passes:
     """The passes over one batch. With few channels, several pixels share a row to fill vectors."""
 
-    def __init__(self, x: Array, weight: Array | None, var: Array, eps: float) -> None:
+    def __init__(self, x: Array, samples: int = 1) -> None:
         x = channels_last(x)
-        self.shape, self.channels, pixels = x.shape, x.shape[-1], x.size // x.shape[-1]
+        self.shape, self.channels, pixels = x.shape, x.shape[-1], x.size // x.shape[-1] // samples
         fold = 1 if self.channels % WIDTH == 0 else max(8 * WIDTH // self.channels, 1)
         while pixels % fold:
             fold -= 1
-        self.x, self.n_tasks = x.reshape(pixels // fold, -1), count_tasks(x.size, GRAIN)
-        self.terms = zeros((4, fold * self.channels))
-        offset = zeros((self.channels,))
-        self.layer = (
-            self.channels,
-            1 / pixels,
-            eps,
-            _vector(weight),
-            offset,
-            in_c_order(var),
-            self.terms,
-        )
+        self.x, self.n_tasks = x.reshape(-1, fold * self.channels), count_tasks(x.size, GRAIN)
+        self.terms, rows = zeros((4 * samples, fold * self.channels)), pixels // fold
+        pieces = self.n_tasks // math.gcd(self.n_tasks, samples)
+        self._parts = samples * min(round_up(ceil_div(rows, PART), pieces), rows)
 
     def sums(self, grad: Array | None) -> Array:
-        parts = min(round_up(ceil_div(len(self.x), PART), self.n_tasks), len(self.x))
-        sums = empty((2 * parts * self.x.shape[1] // self.channels, self.channels))
-        _channel_sums.launch(self.n_tasks, self.x, self.terms, grad, sums, parts)
+        sums = empty((2 * self._parts * self.x.shape[1] // self.channels, self.channels))
+        _channel_sums.launch(self.n_tasks, self.x, self.terms, grad, sums, self._parts)
         return sums
 
     def affine(self, x: Array, terms: Array, grad: Array | None) -> Array:
         out = empty(self.shape)
         _channel_affine.launch(self.n_tasks, x, terms, grad, out)
         return channels_first(out)
+
+
+class _Passes(Passes):
+    def __init__(self, x: Array, weight: Array | None, var: Array, eps: float) -> None:
+        super().__init__(x)
+        numbers, offset = (self.channels, self.channels / x.size, eps), zeros((self.channels,))
+        self.layer = *numbers, _vector(weight), offset, in_c_order(var), self.terms
 
     def parameter_gradients(self, grad: Array) -> tuple[Array, Array, Array]:
         """Also returns the terms of the input's gradient in training."""
