@@ -253,6 +253,15 @@ def _converted(x: Any, source: DType, target: DType) -> Any:
     return (found or CAST.forward([x], (), options))[0]
 
 
+def run_copy(target: Array, source: Array) -> bool:
+    """Let a kernel do `target[...] = source`, if they are large and apart."""
+    if target.size < 4 * LARGE or not settings.enabled or 0 in target.strides:
+        return False
+    alike = type(target) is type(source) is np.ndarray and target.dtype == source.dtype == float32
+    takes = alike and not np.may_share_memory(target, source)
+    return takes and _offer(_back_end(True).copy_into, target, source) is not None
+
+
 def run_ufunc(ufunc: Any, *arrays: Any) -> Any:
     """`ufunc(*arrays)` for one that costs much for each element, and so is worth threads."""
     large = all(type(x) is np.ndarray for x in arrays) and max(x.size for x in arrays) >= LARGE

@@ -36,12 +36,13 @@ ONE_HOT = Op(
 )
 
 
-def _unique(x: Any, *, dim: int | None) -> tuple[Any, ...]:
-    values, inverse, counts = np.unique(
-        x, return_inverse=True, return_counts=True, axis=dim, equal_nan=False
+def _unique(x: Any, *, dim: int | None, inverse: bool) -> tuple[Any, ...]:
+    """The inverse takes most of the time, since only that needs the order of the sort."""
+    values, *places, counts = np.unique(  # type: ignore[call-overload]
+        x, return_inverse=inverse, return_counts=True, axis=dim, equal_nan=False
     )
-    places = inverse.astype(np.int64).reshape(x.shape if dim is None else -1)
-    return values, places, counts.astype(np.int64)
+    shaped = [part.astype(np.int64).reshape(x.shape if dim is None else -1) for part in places]
+    return values, *shaped, counts.astype(np.int64)
 
 
 UNIQUE = Op("unique", _unique, kind="copy")
@@ -82,8 +83,8 @@ def unique(
     """The distinct elements or slices, in order; on request, each one's place and their counts."""
     x = read("unique", input)
     along = None if dim is None else axis("unique", dim, x.ndim)
-    values, inverse, counts = UNIQUE(x, dim=along)
-    results = [values, *[inverse] * return_inverse, *[counts] * return_counts]
+    values, *inverse, counts = UNIQUE(x, dim=along, inverse=bool(return_inverse))
+    results = [values, *inverse, *[counts] * return_counts]
     return tuple(results) if len(results) > 1 else results[0]
 
 

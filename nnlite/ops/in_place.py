@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import numpy as np
 
-from nnlite.core import dtypes, views
+from nnlite.core import dtypes, seam, views
 from nnlite.core.apply import Node, apply
 from nnlite.core.device import move
 from nnlite.core.grad_mode import enable_grad, mode
@@ -77,7 +77,8 @@ def store(
         source = value.array
         is_number = isinstance(source, np.ndarray) and source.ndim == 0  # It needs no upload.
         index = at(dims, [i.array for i in indices]) if dims else ...
-        x.array[index] = source[()] if is_number else move(source, x.device)
+        if dims or not seam.run_copy(x.array, source):
+            x.array[index] = source[()] if is_number else move(source, x.device)
         x._memory.note_edit(op, x.array)
         if x._view is not None and views.base_of(x)._is_data:
             x._memory.note_part(x.array)

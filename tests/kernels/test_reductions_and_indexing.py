@@ -175,6 +175,8 @@ def test_a_seed_gives_the_numbers_that_it_gives_with_no_kernels(tasks):
         lambda x: F.adaptive_max_pool1d(x.round(), 7, return_indices=True)[1],
         lambda x: x[:, :5].scatter_reduce(1, x.abs().long(), x.sqrt(), "amax"),
         lambda x: x[:5].scatter_reduce(0, x.abs().long(), x, "amin", include_self=False),
+        lambda x: x.new_zeros(8, 9, 40, 60)[..., 5:55].copy_(x),
+        lambda x: (y := x.repeat(9, 1, 1))[1:].copy_(y[:-1]),
         lambda x: x.double().erfinv(),
         lambda x: nnlite.igamma(x[0].abs(), x.abs()),
     ],

@@ -24,7 +24,7 @@ from nnlite_kernels.cpu import (
     sorting,
 )
 from nnlite_kernels.cpu.elementwise import Loop, add_into
-from nnlite_kernels.cpu.layout import reshaped
+from nnlite_kernels.cpu.layout import copy_into, reshaped
 from nnlite_kernels.cpu.runtime import host
 from nnlite_kernels.cpu.runtime.launcher import problem
 from nnlite_kernels.cpu.runtime.threads import get_num_threads, set_num_threads
@@ -38,6 +38,7 @@ __all__ = [
     "UPDATES",
     "Loop",
     "add_into",
+    "copy_into",
     "describe",
     "get_num_threads",
     "in_parts",

@@ -14,6 +14,7 @@ from nnlite_kernels.cpu.images import (
     direct,
     few_outputs,
     phases,
+    stamping,
     subpixel,
 )
 from tests.kernels.harness import (
@@ -43,6 +44,21 @@ ONE, SEVERAL = st.just(1), channel_counts.filter(lambda count: count > 1)
 def test_direct(check):
     with forcing(direct):
         assert "contraction" in check()
+
+
+@examples(30)
+@given(real_cases(convolutions(groups=ONE)), st.sampled_from([20_000, stamping.ROOM]))
+def test_stamping(check, room):
+    with mock.patch.multiple(stamping, WASTE=0, ROOM=room):
+        check()
+
+
+def test_a_filter_as_wide_as_its_image_is_stamped():
+    layer = normal(3, 1, 9, 40), normal(5, 1, 3, 40), normal(5)
+    assert "_add_windows" in compare_terms(F.conv2d, *layer)
+    assert "_add_windows" in compare_terms(
+        F.conv_transpose2d, normal(3, 5, 1, 1), layer[1], normal(1)
+    )
 
 
 @examples(30)

@@ -11,7 +11,7 @@ import numpy as np
 
 from nnlite_kernels import Array, Result, settings
 from nnlite_kernels.cpu.census import all_finite, census
-from nnlite_kernels.cpu.images import choice, direct, phases, subpixel
+from nnlite_kernels.cpu.images import choice, direct, phases, stamping, subpixel
 from nnlite_kernels.cpu.images.geometry import (
     ONE_CELL,
     Padding,
@@ -111,6 +111,8 @@ def _gather(x: Array, filters: Array, bias: Array | None, window: Window, size: 
 
 def _spread(y: Array, filters: Array, bias: Array | None, window: Window, size: Shape) -> Array:
     """Each pixel of `y` sent back through the filters to the cells of its window, in NCHW."""
+    if stamping.suits(y.shape, filters.shape, window, size):
+        return channels_first(stamping.spread(y, filters, bias, window, size))
     merged, (zeros, finite) = choice.merges_phases(filters.shape, window), census(filters)
     correlate = functools.partial(_correlate, masked=is_mask(zeros, filters.size))
     out = (subpixel if merged else phases).spread(correlate, y, filters, bias, window, size)
