@@ -28,6 +28,9 @@ from nnlite_kernels.cpu.runtime import (
 )
 from nnlite_kernels.orders import Shape
 
+#: So few terms for a cell can be summed in float32.
+_FEW = 64
+
 
 class _Values(NamedTuple):
     data: Floats
@@ -57,8 +60,8 @@ def _place(position: int, size: int) -> int:
 @kernel
 def _gather(task: int, n_tasks: int, x: _Values, index: _Index, y: Floats) -> None:
     start, stop = span(task, n_tasks, index.outer * index.size, 1)
+    n, first = start // index.size, start % index.size
     while start < stop:
-        n, first = start // index.size, start % index.size
         source, count = x.data + n * x.outer_stride, min(stop - start, index.size - first)
         places = index.data + (n * index.outer_stride + first * index.stride)
         if index.inner == 1:
@@ -70,7 +73,7 @@ def _gather(task: int, n_tasks: int, x: _Values, index: _Index, y: Floats) -> No
                 for j in range(index.inner):
                     place = _place(places[i * index.stride + j * index.inner_stride], x.size)
                     row[j] = source[place * x.stride + j * x.inner_stride]
-        start += count
+        start, n, first = start + count, n + 1, 0
 
 
 @helper
@@ -123,7 +126,8 @@ def _last_writers(task: int, n_tasks: int, index: _Index, size: int, writers: In
 
 
 @kernel
-def _extremes(task: int, n_tasks: int, x: _Values, index: _Index, y: _Values, sign: float) -> None:
+def _combine(task: int, n_tasks: int, x: _Values, index: _Index, y: _Values, sign: float) -> None:
+    """In place: the largest value that meets a cell if `sign` is 1, the least, or at 0 the sum."""
     start, stop, left, right = _share(task, n_tasks, index)
     for n in range(start, stop):
         for i in range(index.size):
@@ -132,8 +136,9 @@ def _extremes(task: int, n_tasks: int, x: _Values, index: _Index, y: _Values, si
             for j in range(left, right):
                 place = _place(places[j * index.inner_stride], y.size)
                 cell, value = n * y.outer_stride + place * y.stride + j, source[j * x.inner_stride]
-                wins = (sign * value > sign * y.data[cell]) | (value != value)
-                y.data[cell] = value if wins else y.data[cell]
+                old = y.data[cell]
+                wins = (sign * value > sign * old) | (value != value)
+                y.data[cell] = (value if wins else old) if sign else old + value
 
 
 @kernel
@@ -187,6 +192,9 @@ def _add(x: Array, index: Array, shape: Shape) -> Value:
     size = y.size // (outer * inner)
     if (rows := _row_numbers(index, size)) is not None:
         embedding.add_rows(x, rows, y.reshape(-1, inner))
+    elif index.shape[1] <= _FEW:
+        cells = copy_into(y, np.zeros((), y.dtype)).reshape(outer, size, inner)
+        _combine.launch(count_tasks(x.size, GRAIN // 4), x, index, cells, 0)
     else:
         n_tasks = min(count_tasks(x.size + y.size, GRAIN // 4), max(outer, inner))
         each = size * (inner if outer >= n_tasks else -(-inner // n_tasks))
@@ -279,7 +287,7 @@ def scatter_extreme(x: Array, src: Array, index: Array, *, dim: int, ufunc: str)
         return None
     y, three = copy_into(empty(x.shape), x), _three(index.shape, dim)
     arrays = reshaped(src, three), reshaped(index, three), y.reshape(_three(x.shape, dim))
-    _extremes.launch(count_tasks(src.size, GRAIN // 4), *arrays, 1 if ufunc == "maximum" else -1)
+    _combine.launch(count_tasks(src.size, GRAIN // 4), *arrays, 1 if ufunc == "maximum" else -1)
     return y, None
 
 

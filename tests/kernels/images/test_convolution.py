@@ -47,7 +47,7 @@ def test_direct(check):
 
 
 @examples(30)
-@given(real_cases(convolutions(groups=ONE)), st.sampled_from([20_000, stamping.ROOM]))
+@given(real_cases(convolutions()), st.sampled_from([20_000, stamping.ROOM]))
 def test_stamping(check, room):
     with mock.patch.multiple(stamping, WASTE=0, ROOM=room):
         check()
