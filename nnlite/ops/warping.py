@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nnlite.ops.arithmetic import where
 from nnlite.ops.creation import arange, as_tensor
 from nnlite.ops.embedding import embedding
 from nnlite.ops.exporting import export
+from nnlite.ops.fusion import fused
 from nnlite.ops.interpolation import cubic
 from nnlite.ops.joining import cat
 from nnlite.ops.operands import (
@@ -24,6 +26,9 @@ from nnlite.ops.precision import widened
 
 if TYPE_CHECKING:
     from nnlite.core.tensor import Tensor
+
+#: Along one axis, the cells that each place reads, with their weights.
+Taps: TypeAlias = "list[tuple[Tensor, Tensor]]"
 
 
 @export
@@ -82,10 +87,29 @@ def grid_sample(
     ]:
         if given not in known:
             raise ValueError(f"{op}: got {what}={given!r}, expected one of {known}")
-    taps = [
-        _taps(places[..., -1 - i], size, mode, padding_mode, bool(align_corners))
-        for i, size in enumerate(extent)
+    along = [
+        _in_cells(places[..., -1 - i], size, bool(align_corners)) for i, size in enumerate(extent)
     ]
+    padded = [
+        functools.partial(_padded, size=size, mode=padding_mode, corners=bool(align_corners))
+        for size in extent
+    ]
+    if mode == "bicubic":
+        return _weighed(x, list(map(_cubic_taps, along, padded)))
+    along = [pad(place) for pad, place in zip(padded, along, strict=True)]
+    if mode == "nearest":  # The weight is 1, and gives the grid a gradient of 0.
+        return _weighed(x, [[(place.detach().round(), place**0)] for place in along])
+    return _between_pixels(x, *along)
+
+
+@fused("between_pixels", saves_result=False)
+def _between_pixels(x: Tensor, *along: Tensor) -> Tensor:
+    pairs = [(place.detach().floor(), place) for place in along]
+    return _weighed(x, [[(i, i + 1 - place), (i + 1, place - i)] for i, place in pairs])
+
+
+def _weighed(x: Tensor, taps: Sequence[Taps]) -> Tensor:
+    extent = x.shape[2:]
     # A row for each pixel, then one of zeros for all that is outside.
     pixels = cat([x.movedim(1, -1).flatten(0, -2), x.new_zeros(1, x.shape[1])])
     images = arange(len(x), device=x.device).reshape(len(x), *[1] * len(extent))
@@ -100,24 +124,18 @@ def grid_sample(
     return sum(terms[1:], terms[0]).movedim(-1, 1)
 
 
-def _taps(
-    unit: Tensor, size: int, mode: str, padding_mode: str, align_corners: bool
-) -> list[tuple[Tensor, Tensor]]:
-    """Along one axis, the cells that each place reads, with their weights."""
+def _in_cells(unit: Tensor, size: int, corners: bool) -> Tensor:
+    return (unit + 1) / 2 * (size - 1) if corners else ((unit + 1) * size - 1) / 2
 
-    def padded(place: Tensor) -> Tensor:
-        if padding_mode == "reflection" and size > 1:
-            low, width = (0, size - 1) if align_corners else (-0.5, size)
-            place = low + width - ((place - low) % (2 * width) - width).abs()
-        return place if padding_mode == "zeros" else hardtanh(place, 0, size - 1)
 
-    place = (unit + 1) / 2 * (size - 1) if align_corners else ((unit + 1) * size - 1) / 2
-    if mode == "bicubic":
-        below = place.detach().floor()
-        distances = {i: (place - below - i) * (1 if i <= 0 else -1) for i in range(-1, 3)}
-        return [(padded(below + i), cubic(far, -0.75)) for i, far in distances.items()]
-    place = padded(place)
-    if mode == "nearest":  # The weight is 1, and gives the grid a gradient of 0.
-        return [(place.detach().round(), place**0)]
+def _padded(place: Tensor, size: int, mode: str, corners: bool) -> Tensor:
+    if mode == "reflection" and size > 1:
+        low, width = (0, size - 1) if corners else (-0.5, size)
+        place = low + width - ((place - low) % (2 * width) - width).abs()
+    return place if mode == "zeros" else hardtanh(place, 0, size - 1)
+
+
+def _cubic_taps(place: Tensor, padded: Callable[[Tensor], Tensor]) -> Taps:
     below = place.detach().floor()
-    return [(below, below + 1 - place), (below + 1, place - below)]
+    distances = {i: (place - below - i) * (1 if i <= 0 else -1) for i in range(-1, 3)}
+    return [(padded(below + i), cubic(far, -0.75)) for i, far in distances.items()]

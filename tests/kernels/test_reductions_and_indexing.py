@@ -187,3 +187,17 @@ def test_large_arrays_take_a_quicker_way_to_the_same_bits(function):
         expected = function(x).numpy()
     with kernels_on():
         np.testing.assert_array_equal(function(x).numpy(), expected, strict=True)
+
+
+@examples(15)
+@given(st.data(), st.integers(1, 20), st.sampled_from(["zeros", "border"]), task_counts)
+def test_grid_sample(data, channels, mode, tasks):
+    x, grid = data.draw(arrays((3, channels, 4, 8))), data.draw(arrays((3, 5, 2, 2), zeros=0.2))
+    sample = functools.partial(F.grid_sample, padding_mode=mode, align_corners=False)
+    assert "_sample_back" in compare(sample, x, grid, tasks=tasks, floor=1)
+
+
+@examples(15)
+@given(arrays((3, 9, 5), zeros=0.1), st.integers(0, 2), task_counts)
+def test_cumprod(x, dim, tasks):
+    assert "_running_product" in compare(lambda x: x.cumprod(dim), x, tasks=tasks)

@@ -20,8 +20,10 @@ from nnlite_kernels.cpu import (
     recurrent,
     reductions,
     resampling,
+    running,
     softmax,
     sorting,
+    warping,
 )
 from nnlite_kernels.cpu.elementwise import Loop, add_into
 from nnlite_kernels.cpu.layout import copy_into, reshaped
@@ -49,8 +51,10 @@ __all__ = [
 
 OPS: dict[str, AnyOp] = {
     "attention": attention.attention,
+    "between_pixels": warping.between_pixels,
     "cross_entropy": losses.cross_entropy,
     "ctc_paths": alignments.ctc_paths,
+    "cumprod": running.cumprod,
     "dropout": dropout.dropout,
     "embedding": embedding.embedding,
     "linear": linear.linear,
