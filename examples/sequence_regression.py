@@ -175,11 +175,13 @@ def main(argv=None):
         eps_before_correction=True,
     )
     rates, r2 = [args.lr * share for share in (1, 1, 0.3, 0.1)], train.R2(dim=-1)
+    start = args.run.start  # A run keeps the spans that it began with, however far --steps grows.
+    span = train.read_checkpoint(start)["scheduler"]["span"] if start else max(args.steps // 4, 1)
     trainer = train.Trainer(
         model,
         forward=lambda model, batch: batch_loss(model, batch, weights, args.sparsity),
         optimizer=optimizer,
-        scheduler=optim.lr_scheduler.ListLR(optimizer, rates, span=max(args.steps // 4, 1)),
+        scheduler=optim.lr_scheduler.ListLR(optimizer, rates, span),
         schedule_by="step",
         clip_value=3,
         metrics=[r2],
