@@ -144,8 +144,11 @@ class _Head:
             what = f"the header, or a sample under the header on line {titles[-1].line}"
             fix = f"If it is the header, pass skip_rows={row.line - 1}"
             raise self._two_ways(row, 0, what, fix)
-        like = [i for i in self._compare(row)[0] if not re.match(NO_NUMBER, row.cells[i])]
-        if like and not header:
+        like, unlike = self._compare(row)
+        # Among other names, one may be a value of its column too, as "married" is.
+        sure = len(unlike) >= 3 * len(like)
+        like = [i for i in like if not re.match(NO_NUMBER, row.cells[i])]
+        if (like := [i for i in like if self.numeric[i] or not sure]) and not header:
             raise self._two_ways(row, like[0])
         return row, True
 
@@ -195,10 +198,11 @@ class _Head:
         if len(body) > 1 and len(numbers) >= (3 if fractions else 8) and _count_up(numbers):
             raise self._two_ways(first, like[0])
         # Columns named by wavelength or year, beside a name that no sample has as its label.
-        values = [float(x.replace(",", ".")) for x in numbers if re.fullmatch(r"\d+[.,]?\d*", x)]
-        in_order = sorted(set(values)) in (values, values[::-1]) and len(values) == len(numbers) > 1
-        if in_order and unlike and not self.numeric[unlike[0]]:
+        if _in_order(numbers) and unlike and not self.numeric[unlike[0]]:
             raise self._two_ways(first, unlike[0])
+        below = (_in_order([row.cells[i] for i in like if self.numeric[i]]) for row in body[1:])
+        if len(body) > 2 and len(numbers) >= 10 and _in_order(numbers) and not any(below):
+            raise self._two_ways(first, like[0])
         for row in [first] if header else titles:
             numbered = len(body) > 1 and _count_up([row.cells[0] for row in body])
             # Decimal commas in a comma-separated file cut each number in two.
@@ -229,6 +233,11 @@ class _Head:
 
 def _is_value(cell: str) -> bool:
     return is_number(cell) or bool(_DATE.match(cell))
+
+
+def _in_order(cells: list[str]) -> bool:
+    values = [float(x.replace(",", ".")) for x in cells if re.fullmatch(r"\d+[.,]?\d*", x)]
+    return sorted(set(values)) in (values, values[::-1]) and len(values) == len(cells) > 1
 
 
 def _count_up(cells: list[str]) -> bool:

@@ -17,7 +17,9 @@ from nnlite.data.layout import Layout, split_rows
 #: The rows' line numbers, and their cells. Each column is named by its place.
 Block = tuple[pl.Series, pl.DataFrame]
 
-_CLOCK = r"(?i)(?:^|T|,? +)(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([AP]M)? ?(?:Z|UTC|[-+][\d:]+)?$"
+_ZONE = r"(?:Z|UTC|[A-Z]{2,3}T)? ?(?:[-+][\d:]+)?"
+_CLOCK = rf"(?i)(?:^|T|,? +)(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([AP]M)? ?{_ZONE}$"
+_WEEKDAY = r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[,. ]+"
 #: Each shape of a date, once its parts are joined by "-". {} is the day and the month.
 _DATES = {
     r"\d{4}-\d\d?-\d\d?": "%Y-%m-%d",
@@ -27,6 +29,10 @@ _DATES = {
     r"\d\d?-\pL+-\d{4}": "%d-%B-%Y",
     r"\d\d?-\pL+-\d\d": "%d-%B-%y",
     r"\pL+-\d\d?-\d{4}": "%B-%d-%Y",
+    r"\d{4}-\pL+-\d\d?": "%Y-%B-%d",
+    r"\d\d?\pL+\d{4}": "%d%B%Y",
+    r"\pL+-\d{4}": "%B-%Y",
+    r"\d\d?-[12]\d{3}": "%m-%Y",
 }
 
 
@@ -96,7 +102,9 @@ def read_parquet(path: PathLike, max_bytes: int) -> pl.DataFrame:
 
 def as_cells(column: pl.Series, is_number: bool) -> pl.Series:
     """A typed column as text would give it, so that all tables follow the same rules."""
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):
+    if column.dtype == pl.Duration:
+        column = column.dt.total_microseconds() / 1e6
+    if column.dtype.is_nested() or column.dtype == pl.Binary:
         column = column.clear(len(column)).is_null().replace_strict({True: ""})
     if is_number and column.dtype.is_numeric():
         return column.cast(pl.Float64)
@@ -126,7 +134,7 @@ def parse_dates(cells: pl.Series, day_first: bool) -> pl.Series:
     hours = pl.coalesce(hours % 12 + 12 * half.str.contains("[Pp]").cast(pl.Int64), hours)
     clock = 60 * (60 * hours + minute.cast(pl.Int64, strict=False))
     clock += second.cast(pl.Float64, strict=False).fill_null(0)
-    date = cell.str.replace(_CLOCK, "").str.replace_all("[-/., ]+", "-")
+    date = cell.str.replace_all(f"{_WEEKDAY}|{_CLOCK}", "").str.replace_all("[-/., ]+", "-")
     readings = (
         pl.when(date.str.contains(f"^{shape}$")).then(date).str.to_date(form, strict=False)
         for shape, form in ((shape, form.format(order)) for shape, form in _DATES.items())

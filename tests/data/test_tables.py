@@ -267,6 +267,17 @@ def test_numbers_that_name_columns_are_no_sample_with_a_class_of_its_own(read):
     assert len(read(text.replace("kind", "a"), -1).features) == 31
 
 
+def test_years_with_one_missing_are_no_sample(read):
+    years = ",".join(str(year) for year in range(1990, 2002) if year != 1993)
+    with pytest.raises(ValueError, match="'1990' can be a column's name"):
+        read(years + "\n" + "3,1,4,1,5,9,2,6,5,3,5\n" * 5)
+
+
+def test_a_name_may_be_a_value_of_its_column(read):
+    table = read("age,hours,kids,married\n" + "39,40,2,married\n35,20,1,single\n" * 9, -1)
+    assert table.columns == ["age", "hours", "kids"] and len(table.labels) == 18
+
+
 @pytest.mark.parametrize("first", [",,cat", "1O,2O,cat"])
 def test_a_damaged_first_sample_is_not_taken_for_the_header(read, first):
     with pytest.raises(ValueError, match=r"line 1, column (1: got an empty|3: 'cat' can be a)"):
