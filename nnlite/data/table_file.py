@@ -4,6 +4,7 @@ import csv
 import itertools
 import logging
 import re
+from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ from nnlite.core.files import PathLike
 from nnlite.data import forks, parsing
 from nnlite.data.cells import ANY_NUMBER, NO_NUMBER, NUMBER, UNITS, folded, number_name
 from nnlite.data.files import MAX_BYTES, TextFile, check_size, open_bytes
-from nnlite.data.layout import Layout, find_layout
+from nnlite.data.layout import Layout, find_layout, split_rows
 from nnlite.data.samplers import require_count
 
 #: Characters that are parsed at a time, so that a large file is never in memory as text.
@@ -57,6 +58,7 @@ class TableFile:
             wanted = {folded(str(x)) for x in expected if x and _position(x) is None}
             self.layout = find_layout(text, wanted, delimiter, header, skip_rows or 0)
             self._most = min(text.lines, text.characters // self.layout.length + 1)
+        self._skips_lines = False
         self.columns, self._places = self.layout.columns, dict[str, list[int]]()
         for i in self.columns if self.layout.names else ():
             self._places.setdefault(folded(self.name(i)), []).append(i)
@@ -68,6 +70,13 @@ class TableFile:
         """The columns of that name: in that very spelling, if there are any."""
         found = self._places.get(folded(name), [])
         return [i for i in found if self.name(i) == name] or found
+
+    def spell(self, place: int) -> str:
+        """The column as an option would name it."""
+        name = self.name(place)
+        return repr(
+            name if name and self.named(name) == [place] else bisect(self.columns, place) - 1
+        )
 
     def find(self, column: str | int | None) -> int:
         found = self.named(column) if isinstance(column, str) else []
@@ -91,7 +100,8 @@ class TableFile:
 
     def _blocks(self, numbers: list[int]) -> Iterator[parsing.Block]:
         if isinstance(frame := self._source, pl.DataFrame):
-            typed = {str(i): parsing.as_cells(x, i in numbers) for i, x in enumerate(frame)}
+            numeric = set(numbers)
+            typed = {str(i): parsing.as_cells(x, i in numeric) for i, x in enumerate(frame)}
             yield pl.int_range(1, len(frame) + 1, eager=True), pl.DataFrame(typed)
             return
         with frame.open() as text:
@@ -119,7 +129,7 @@ class TableFile:
         check_size(f"{self.path}: its arrays need", needed, self._max_bytes)
         values = {i: np.empty(self._most) for i in numbers}
         margins = set(range(self.layout.length)).difference(self.columns, numbers, parts)
-        for _, frame in (block for block in self._blocks(numbers) if len(block[0])):
+        for lines, frame in (block for block in self._blocks(numbers) if len(block[0])):
             cells = frame.get_columns()
             for i in margins:
                 self.refuse(cells[i] != "", i, "nothing, as above it", count)
@@ -128,8 +138,8 @@ class TableFile:
                 spelled = {i: x.set(x.is_in(missing), "") for i, x in spelled.items()}
             for i in _holding_words(spelled):
                 del spelled[i], values[i]
-                numbers.remove(i)  # The next block has it as text.
                 parts[i], late = [], late or count > 0
+            numbers[:] = values  # The next block has the others as text.
             found = self._parse(spelled, count)
             for i, column in values.items():
                 column[count : count + len(frame)] = found[i] if i in found else cells[i].to_numpy()
@@ -139,6 +149,7 @@ class TableFile:
             for i, blocks in parts.items():
                 blocks.append(cells[i])
             count += len(frame)
+            self._skips_lines = lines[-1] >= self.layout.start + count
         if count == 0:
             raise ValueError(f"{self.path} has a header, but no rows")
         if late:
@@ -150,6 +161,22 @@ class TableFile:
         self._refuse_totals(" ".join(map(str, frame.row(-1))), list(values.values()))
         texts = {i: pl.concat(blocks) for i, blocks in parts.items()}
         return values, {i: x.set(x.is_in(missing), "") if missing else x for i, x in texts.items()}
+
+    def empty_rows(self) -> list[int]:
+        """For each row of empty cells between the samples, the number of samples above it."""
+        if not (self._skips_lines and isinstance(self._source, TextFile)):
+            return []
+        layout, count, found = self.layout, 0, []
+        with self._source.open() as text:
+            lines = enumerate(itertools.islice(text, layout.start - 1, None))
+            for row in split_rows(lines, layout.delimiter, strict=False):
+                if row.filled:
+                    count += 1
+                elif max(len(row.cells), 1) == layout.length:
+                    found.append(count)
+        found = [above for above in found if above < count]
+        double_spaced = layout.length == 1 and found == list(range(not layout.names, count))
+        return [] if double_spaced else found
 
     def _parse(self, columns: dict[int, pl.Series], start: int = 0) -> dict[int, Array]:
         """Columns of numbers and gaps. The first number that shows the decimal mark sets it."""

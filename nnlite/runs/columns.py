@@ -1,6 +1,7 @@
 """What a table's column holds, judged by its cells, and those cells as numbers."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -12,15 +13,19 @@ from nnlite.data.table_file import TableFile, is_word
 from nnlite.runs.samples import Column
 
 ROW_NUMBER = "a row number"
-_ID = re.compile(r"(?i:(^|[\W_])(id|no|nr|index|key|uuid)\W*$|^id[\W_])|[a-z](ID|Id)$")
+_ID = re.compile(
+    r"(?i:(^|[\W_])(id|no|nr|key|uuid)\W*$|^id[\W_])|[a-z](ID|Id)$"
+    r"|(?i:^(index|row\W?names?|unnamed: \d+|__index_level_\d+__)$)"  # From R and pandas.
+)
 _TIME = re.compile(r"(?i)time|year|month|week|day|hour|(^|[\W_])(t|age)$")
 
 
-def is_gap(cells: pl.Series) -> pl.Series:
+def is_gap(cells: pl.Series, known: Sequence[str] = ()) -> pl.Series:
+    """The `known` names are never gaps. With them, a cell's fate does not depend on other rows."""
     gaps = cells.str.contains(MISSING)
-    # Among other codes of two capitals, NA is North America or Namibia.
-    codes = not gaps.all() and cells.filter(~gaps).str.contains("^[A-Z]{2}$").all()
-    return gaps & (cells != "NA") if codes else gaps
+    # Among other codes of two capitals, NA is North America or Namibia. Na is sodium.
+    codes = not (known or gaps.all()) and cells.filter(~gaps).str.contains("^[A-Z]{2}$").all()
+    return gaps & ~cells.is_in([*known, "Na", *["NA"] * codes])
 
 
 def judge_numbers(values: Array, name: str) -> str:
@@ -41,7 +46,7 @@ def judge_numbers(values: Array, name: str) -> str:
     if dense and (count >= 50 or (np.abs(steps) == 1).all()):
         return ROW_NUMBER
     issued_in_order = np.mean(steps >= 0) > 0.75 and low >= 1e4 and distinct >= 0.9 * count
-    return "an id" if issued_in_order and not name else "number"
+    return "an id" if issued_in_order and re.search("(?i)(^|id|number)$", name) else "number"
 
 
 def judge_text(cells: pl.Series) -> str:
@@ -51,9 +56,10 @@ def judge_text(cells: pl.Series) -> str:
         return "empty"
     distinct, words = cells.n_unique(), cells.filter(is_word(cells))
     some = words.gather_every(1 + len(words) // 200)
-    dates = parse_dates(some, True).is_not_null() | parse_dates(some, False).is_not_null()
-    if 2 * len(words) > count and 10 * dates.sum() >= 9 * len(dates):
-        return "date"
+    if 2 * len(words) > count and some.str.contains(r"\d\d").any():  # Parsing is slow.
+        dates = parse_dates(some, True).is_not_null() | parse_dates(some, False).is_not_null()
+        if 10 * dates.sum() >= 9 * len(dates):
+            return "date"
     if len(words) <= cells.str.contains(ANY_NUMBER).sum():
         graded = distinct <= 20 and (words.unique_counts() >= 3).any()  # 1, 2, 3+
         codes = words.n_unique() >= 10 and 20 * len(words) >= count  # 4019, V45, E888
@@ -62,23 +68,27 @@ def judge_text(cells: pl.Series) -> str:
     return "an id or free text" if distinct > max(count / 2, 8) else "category"
 
 
-def refuse_words(file: TableFile, place: int, cells: pl.Series, more: str) -> None:
-    words = is_word(cells)
-    way = f"If it means a gap, pass `missing={cells.filter(words)[0][:40]!r}`{more}"
-    file.refuse(words, place, f"a number. {way}")
+def refuse(
+    file: TableFile, place: int, cells: pl.Series, strays: pl.Series, kind: str, training: bool
+) -> None:
+    for stray in cells.filter(strays)[:1]:
+        column = file.spell(place)
+        ways = f"; or else `categories={column}` or `ignore={column}`" * training
+        way = f"If it means a gap, pass `missing={stray[:40]!r}`{ways}"
+        file.refuse(strays, place, f"a {kind}. {way}")
 
 
 def read_categories(cells: pl.Series, known: list[str]) -> tuple[Array, Column]:
-    """Places among the column's own categories. The `known` ones are never gaps."""
+    """Places among the column's own categories."""
     cells = cells.str.normalize("NFC").str.replace(r"^(-?\d+)\.0+$", "$1")
-    cells = cells.set(is_gap(cells) & ~cells.is_in(known), None)
+    cells = cells.set(is_gap(cells, known), None)
     names = sorted(cells.drop_nulls().unique())
     places = cells.cast(pl.Enum(names)).to_physical().cast(pl.Float64)
     return places.to_numpy(), Column("category", names)
 
 
 def read_dates(
-    file: TableFile, place: int, cells: pl.Series, day_first: bool | None
+    file: TableFile, place: int, cells: pl.Series, day_first: bool | None, training: bool
 ) -> tuple[Array, Column]:
     spelled = cells.unique(maintain_order=True)  # Dates repeat, and parsing is slow.
     seconds = parse_dates(spelled, bool(day_first))
@@ -95,5 +105,5 @@ def read_dates(
             )
         seconds = other if day_first else seconds
     seconds = cells.replace_strict(spelled, seconds)
-    file.refuse(seconds.is_null() & ~cells.str.contains(NO_NUMBER), place, "a date")
+    refuse(file, place, cells, seconds.is_null() & ~cells.str.contains(NO_NUMBER), "date", training)
     return seconds.to_numpy(), Column("date", day_first=day_first)

@@ -28,8 +28,9 @@ def fit(column: Column, values: Array) -> Column:
         kept = np.sort(commonest[counts[commonest] > 1])
         column.categories = [column.categories[i] for i in kept]
         column.has_others = bool(counts[kept].sum() < len(known))
-    elif column.kind == "date" and len(known):
-        column.periods = [x for x in _CYCLES if np.ptp(known) > x and np.ptp(known % x) > 0]
+    elif column.kind == "date" and len(steps := np.diff(np.unique(known))):
+        # A place in the week is only noise in monthly figures.
+        column.periods = [x for x in _CYCLES if steps.min() < 0.99 * x and x < steps.sum()]
     return column
 
 

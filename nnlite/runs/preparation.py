@@ -40,6 +40,11 @@ class Preparation:
     table_dtype: str = "float32"
     version: int = VERSION
 
+    def __post_init__(self) -> None:
+        # Version 1 rounded a table's means too, which shifts times and ids.
+        if self.columns and self.table_dtype == "float32":
+            self.mean = np.array(self.mean, np.float32).tolist()
+
     @classmethod
     def fit(
         cls, train: Samples, classes: list[str] | None, model: str | None, table_dtype: str
@@ -112,6 +117,8 @@ class Preparation:
             check_size(f"{source}: its inputs need", 4 * len(x) * math.prod(self.shape), max_bytes)
             x = features.recode(x, samples.schema, self.columns, tell)
             x = x.astype(self.table_dtype, copy=False)
+        elif self.columns and any(column.kind != "number" for column in self.columns.columns):
+            raise ValueError(f"{source}: got numbers, expected a table with categories or dates")
         result = np.empty((len(x), *self.shape), np.float32)
         rows = 1 + 2**18 // math.prod(self.shape)
         for start in range(0, len(x), rows):

@@ -85,8 +85,10 @@ class Samples(NamedTuple):
 
     def _are_amounts(self) -> bool:
         values, counts = np.unique(self.labels.astype(np.float64), return_counts=True)
-        if (values % 1).any() or len(values) <= _FEW_CLASSES:
-            return bool((values % 1).any())
+        if (values % 1).any():
+            return True
+        if len(values) <= _FEW_CLASSES:  # A short table's prices are far apart, and seldom repeat.
+            return bool(len(values) > 5 and counts.mean() < 2 and np.ptp(values) > 2 * len(values))
         if values[0] not in (0, 1) or values[-1] >= 2 * len(values):
             return True
         # Ages and counts thin out towards the top. Numbered classes have no reason to.

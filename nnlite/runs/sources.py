@@ -48,7 +48,7 @@ def read_train_and_test(
     if train.schema is None:
         raise ValueError(f"`test={options.test}` is a table, expected arrays, as for training")
     task, path = "classify" if train.classes else options.task, os.fspath(options.test)
-    return train, tables.read_matching(path, train.schema, options, None, notes, task)
+    return train, tables.read_matching(path, train.schema, options, train.classes, notes, task)
 
 
 def read_inputs(
@@ -75,6 +75,9 @@ def read_inputs(
     elif kind != _ARRAYS:
         path = idx.find_idx(name, "test", "images") if kind == _FOLDER else name
         source = data.read_idx(path, max_bytes=limit)
+    elif trained and hasattr(source, "columns"):  # A data frame's order need not be the table's.
+        names = [trained.names[i] for i in trained.features]
+        source = source[names] if all(names) else source
     return Samples(name, checked(name, source))
 
 

@@ -45,20 +45,17 @@ def read_first(path: str, options: Options, notes: list[str], every_column: bool
             kind = "number" if alone else columns.judge_numbers(numbers[i], name)
         if kind not in _KINDS and i in keep:
             kind = "category" if i in texts else "number"
-        spelled = repr(name if file.named(name) == [i] and name else position[i])
-        if kind == "number" and i in texts:
-            ways = f"; or else `categories={spelled}` or `ignore={spelled}`"
-            columns.refuse_words(file, i, texts[i], ways)
         if kind in _KINDS:
             wanted[i] = Column(kind)
             schema.features.append(position[i])
         else:
-            title = schema.title(position[i])
+            title, spelled = schema.title(position[i]), file.spell(i)
             notes.append(f"{title}: left out as {kind}. To use it, pass `keep={spelled}`")
     if not wanted:
         raise ValueError(". ".join([f"{path}: no column is left for the features", *notes[:3]]))
     samples = _inputs(file, schema, wanted, numbers, texts, options)
-    return _with_labels(samples, file, label, texts[label], options.task, notes)
+    known = list(set(texts[label]) - {""}) if every_column or label in keep else []
+    return _with_labels(samples, file, label, texts[label], known, options.task, notes)
 
 
 def read_matching(
@@ -86,12 +83,11 @@ def read_matching(
     numeric = [i for i, column in wanted.items() if column.kind == "number"]
     missing = [*trained.missing, *options.missing]
     numbers, texts = file.read(numeric, set(places).difference(numeric), missing)
-    for i in sorted(texts.keys() & numeric):
-        columns.refuse_words(file, i, texts[i], "")
     samples = _inputs(file, trained, wanted, numbers, texts, options)
-    if notes is None:
-        return samples
-    return _with_labels(samples, file, places[-1], texts[places[-1]], task, notes)
+    if notes is None:  # A row of gaps gets a prediction too, or the later ones would move up.
+        empty = file.empty_rows()
+        return samples._replace(inputs=np.insert(samples.inputs, empty, np.nan, 0))
+    return _with_labels(samples, file, places[-1], texts[places[-1]], classes or [], task, notes)
 
 
 def _open(path: str, names: Iterable[str | int | None], how: Reading) -> TableFile:
@@ -113,13 +109,15 @@ def _inputs(
     texts: dict[int, pl.Series],
     options: Reading,
 ) -> Samples:
-    found = dict(wanted)
+    found, training = dict(wanted), not schema.columns
     for i, column in wanted.items():
         if column.kind == "category":
             numbers[i], found[i] = columns.read_categories(texts[i], column.categories)
         elif column.kind == "date":
             day_first = column.day_first if options.day_first is None else options.day_first
-            numbers[i], found[i] = columns.read_dates(file, i, texts[i], day_first)
+            numbers[i], found[i] = columns.read_dates(file, i, texts[i], day_first, training)
+        elif i in texts:
+            columns.refuse(file, i, texts[i], is_word(texts[i]), "number", training)
     inputs = side_by_side([numbers.pop(i) for i in wanted], np.dtype(np.float64))
     return Samples(str(file.path), inputs, schema=replace(schema, columns=list(found.values())))
 
@@ -129,14 +127,19 @@ def _with_labels(
     file: TableFile,
     place: int,
     cells: pl.Series,
+    known: list[str],
     task: str | None,
     notes: list[str],
 ) -> Samples:
-    gaps = columns.is_gap(cells) if is_word(cells).any() else cells.str.contains(NO_NUMBER)
+    words = is_word(cells).any()
+    gaps = columns.is_gap(cells, known) if words else cells.str.contains(NO_NUMBER)
     if gaps.all():
         raise ValueError(f"{file.path}: no row has a label in column {place + 1}")
     if count := gaps.sum():
-        notes.append(f"{file.path}: left out {count:,} of {len(gaps):,} rows, which have no label")
+        note = f"{file.path}: left out {count:,} of {len(gaps):,} rows, which have no label"
+        for name in cells.filter(gaps & (cells != ""))[: words and not known]:
+            note += f". If {name!r} is a class, pass `keep={file.spell(place)}`"
+        notes.append(note)
         samples = samples._replace(inputs=samples.inputs[~gaps.to_numpy()])
     labels, classes = file.labels(cells.set(gaps, None), place, task)
     return samples._replace(labels=labels, classes=classes)
@@ -150,12 +153,17 @@ def _by_position(
     places = file.columns[numbered:]
     every = range(len(trained.names))
     unlabelled = [i for i in every if i != trained.label or i in needed]
-    for present in (every, unlabelled, sorted(needed)):
-        if len(present) == len(places):
-            found = dict(zip(present, places, strict=True))
-            if trained.label in found and trained.label not in needed:
-                _check_label(file, found[trained.label], classes)
-            return [found[i] for i in needed]
+    forms = {len(form): form for form in (sorted(needed), unlabelled, every)}
+    # With no header, empty cells at either end can be margins or gaps.
+    spans = [places] if file.layout.names else [places, list(range(file.layout.length))]
+    readings = [dict(zip(forms[len(x)], x, strict=True)) for x in spans if len(x) in forms]
+    if any(found[i] != readings[0][i] for found in readings for i in needed):
+        got = "a column at its edge is empty, and can be a margin or gaps"
+        raise ValueError(f"{file.path}: {got}. Delete it, or write NA in it")
+    for found in readings[:1]:
+        if trained.label in found and trained.label not in needed:
+            _check_label(file, found[trained.label], classes)
+        return [found[i] for i in needed]
     in_use = f", or its {len(needed)} in use" * (len(needed) < len(every))
     raise ValueError(
         f"{file.path} has {len(places)} columns and no names to match them by, expected "

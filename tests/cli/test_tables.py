@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import polars as pl
 import pytest
 
 from nnlite import runs
+from nnlite.data.parsing import parse_dates
 from tests.onnx_export.support import run as run_onnx
 
 pytestmark = pytest.mark.usefixtures("nnlite_command")
@@ -113,6 +115,10 @@ def test_only_the_training_rows_decide_a_fill_or_a_category():
         (range(200), "", "a row number"),
         (RNG.integers(10**9, size=200), "customerID", "an id"),
         (np.sort(RNG.integers(10**6, 10**7, 200)), None, "an id"),
+        (RNG.permutation(9000)[:200], "rownames", "an id"),
+        (RNG.permutation(9000)[:200], "Unnamed: 0", "an id"),
+        (np.sort(RNG.integers(10**6, 10**7, 200)), "customerid", "an id"),
+        (RNG.permutation(9000)[:200], "price index", "number"),
         ([f"{i:x}-ab" for i in range(200)], "a", "an id or free text"),
         ([f"PC {i}" if i % 4 == 0 else i * 7 for i in range(200)], "a", "an id or free text"),
         (["", "NA"], "a", "empty"),
@@ -147,7 +153,7 @@ def test_what_a_column_is_taken_for(cells, name, fate):
         ([*NOISE[:150], "1O", *NOISE], r"line 152, column 1 \(a\): got '1O'", {"missing": "1O"}),
         ([1, 2] * 60 + ["two"], "line 122, column 1", {"categories": "a"}),
         ([*NOISE[:50], *["<0.5"] * 9], "line 52, .*`ignore='a'`", {"ignore": "a"}),
-        (["2024-01-13"] * 150 + ["soon"], "line 152, .*expected a date", {"missing": "soon"}),
+        (["2024-01-13"] * 150 + ["soon"], "line 152, .*a date.*`ignore='a'`", {"missing": "soon"}),
         (["01/02/2024", "01/03/2024"], "the day or the month can come first", {"day_first": True}),
     ],
 )
@@ -167,12 +173,72 @@ def test_a_stray_word_or_an_unclear_date_is_named_with_a_way_out(cells, message,
         (RNG.binomial(6, 0.5, 2000), 7),
         (["EU", "NA", "SA", ""], 3),
         (["None", "mild", "NA", "?"], 2),
+        (["Na", "K", "Ca", "NA"], 3),
     ],
 )
 def test_counts_are_amounts_and_numbered_classes_are_not(labels, classes):
     write(x=np.resize(NOISE, 2000), y=np.resize(labels, 2000))
     found = runs.prepare("t.csv", label="y").preparation.classes
     assert (found and len(found)) == classes
+
+
+def test_a_short_tables_prices_are_amounts():
+    write(x=NOISE[:24], y=np.resize(np.arange(18) * 250, 24))
+    assert runs.prepare("t.csv", label="y").preparation.classes is None
+
+
+def test_a_class_that_is_spelled_like_a_gap_can_be_kept():
+    write(x=NOISE, y=np.resize(["null", "up", "down", ""], 200))
+    assert "If 'null' is a class, pass `keep='y'`" in runs.prepare("t.csv", label="y").notes[0]
+    kept = runs.prepare("t.csv", label="y", keep="y", test="t.csv")
+    assert kept.preparation.classes == ["down", "null", "up"] and len(kept.sets["test"]) == 150
+
+
+def test_dates_as_mail_servers_and_statistics_programs_write_them():
+    spellings = [
+        *("Mar 2021", "03/2021", "01MAR2021", "2021-Mar-01", "Monday, March 1, 2021"),
+        *("Mon, 01 Mar 2021 00:00:00 GMT", "2021-03-01 12:00 AM EST"),
+    ]
+    assert parse_dates(pl.Series(spellings), False).to_list() == [1614556800] * len(spellings)
+    months = np.datetime64("2001-01") + np.arange(200)
+    assert with_column(months.astype(str)).preparation.columns.columns[0].periods == [31_556_952]
+
+
+def test_a_row_is_predicted_alike_whatever_rows_surround_it():
+    states = np.resize(["NY", "Ohio", "NA"], 200)
+    write(a=np.where(NOISE > 1, "", NOISE), b=states, y=NOISE)
+    run = runs.train("t.csv", label="y", epochs=1)
+
+    def predict(text):
+        Path("new.csv").write_text(text)
+        return run.predict("new.csv").values
+
+    expected = predict("a,b,id\n1,NY,1\n,,2\n,Ohio,3\n2,NA,4\n")
+    for text, rows in {
+        "a,b\n1,NY\n,\n\n,Ohio\n,\n": [0, 1, 2],
+        "a,b\n1,NY\n2,NA\n": [0, 3],
+        ",Ohio\n": [2],
+        "2,\n": [3],
+    }.items():
+        np.testing.assert_allclose(predict(text), expected[rows], atol=1e-5)
+    with pytest.raises(ValueError, match="can be a margin or gaps"):
+        predict(",1,2\n")
+    with pytest.raises(ValueError, match="expected a table with categories"):
+        run.predict(np.ones((2, 2)))
+
+    run = runs.train("t.csv", label="y", ignore="b", epochs=1)
+    assert [len(predict(x)) for x in ('a\n1\n""\n\n2\n', "a\n\n1\n\n2\n\n")] == [4, 2]
+
+
+def test_a_data_frames_columns_go_by_name():
+    run = runs.train(write(a=NOISE, b=NOISE**2, y=NOISE), label="y", epochs=1)
+    got = run.predict(pl.read_csv("t.csv").select("b", "y", "a")).values
+    np.testing.assert_array_equal(got, run.predict("t.csv").values)
+
+
+def test_a_run_of_version_1_keeps_its_rounded_means():
+    run = runs.train(write(time=1_700_000_000 + np.arange(200), y=NOISE), label="y", epochs=1)
+    assert replace(run.preparation, table_dtype="float32").mean == [1_700_000_128]
 
 
 def test_arrays_of_any_name(nnlite_command):
