@@ -8,7 +8,7 @@ from nnlite import runs
 from nnlite.cli.info import choose_device
 from nnlite.cli.messages import printable, say
 from nnlite.core.files import atomic_write
-from nnlite.runs.folder import MODEL
+from nnlite.runs.folder import EXPORTED, MODEL
 
 
 def train(device: str, **options: Any) -> None:
@@ -41,7 +41,7 @@ def predict(
 
 
 def export(folder: Path, out: Path | None = None, overwrite: bool = False) -> None:
-    _refuse_existing(out := out or folder / "model.onnx", overwrite)
+    _refuse_existing(out := out or folder / EXPORTED, overwrite)
     say(f"Wrote {out}. {runs.Run(folder).export(out)}")
 
 

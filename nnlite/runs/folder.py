@@ -19,7 +19,7 @@ from nnlite.train import read_checkpoint
 from nnlite.train.run_folder import BEST, FILES, LAST, lock_folder
 
 MODEL, PREPARATION, SUMMARY = "model.safetensors", "preparation.json", "summary.json"
-CURVES, CONFUSION = "curves.png", "confusion.png"
+CURVES, CONFUSION, EXPORTED = "curves.png", "confusion.png", "model.onnx"
 _RESULTS = (SUMMARY, MODEL, PREPARATION, BEST)
 _ALL = (*_RESULTS, CURVES, CONFUSION, *FILES)
 _REPLACEMENT, _FINISHED = "replacement-", ".finished"
@@ -119,7 +119,7 @@ def _copy_up(out: Path) -> None:
     """Put a finished replacement in the place of the run before it. It is safe to do again."""
     if not (new := out / _FINISHED).exists():
         return
-    for name in _ALL:
+    for name in (*_ALL, EXPORTED):
         if not (new / name).exists():
             (out / name).unlink(missing_ok=True)
     for path in new.glob("[!.]*"):

@@ -35,12 +35,14 @@ def outcome(folder):
 def test_an_earlier_run_is_replaced_only_on_request(nnlite_command, pets):
     nnlite_command(PETS)
     Path("run/notes.txt").write_text("mine")
+    Path("run/model.onnx").write_text("the old model")
     before = contents()
     assert "Pass --resume, --overwrite or another --out" in nnlite_command(PETS).error
     assert nnlite_command(f"{PETS} --overwrite --label absent").error
     assert contents() == before
     assert nnlite_command(f"{PETS} --overwrite --seed 1 --epochs 1").status == 0
     assert len(outcome("run")["steps.csv"]) == 10 and contents()["notes.txt"] == b"mine"
+    assert "model.onnx" not in contents()
     Path("run/last.safetensors").unlink()
     assert "no last.safetensors to resume from" in nnlite_command(f"{PETS} --resume").error
 
