@@ -62,11 +62,12 @@ def test_the_environment_can_turn_kernels_off():
 def test_the_wheel_holds_every_file_and_trains_outside_the_checkout(tmp_path):
     pytest.importorskip("build")
     source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(
-        ROOT,
-        source,
-        ignore=shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "runs"),
-    )
+    junk = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build")
+
+    def left_out(folder, names):
+        return [*junk(folder, names), *["runs"] * (folder == str(ROOT))]
+
+    shutil.copytree(ROOT, source, ignore=left_out)
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         packed = {name for name in wheel.namelist() if ".dist-info/" not in name}

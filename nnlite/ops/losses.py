@@ -317,13 +317,11 @@ def _check_probabilities(op: str, what: str, x: Tensor, advice: str) -> None:
 
 def as_rows(x: Tensor) -> Tensor:
     """(N, C, ...) or (C,) as a matrix, with one row for each prediction."""
-    if x.ndim == 2:
-        return x
-    return (
-        x.unsqueeze(0)
-        if x.ndim == 1
-        else x.movedim(1, -1).reshape(x.numel() // x.shape[1], x.shape[1])
-    )
+    if x.ndim <= 2:
+        return x if x.ndim == 2 else x.unsqueeze(0)
+    pixels = x.movedim(1, -1)
+    pixels = pixels if pixels.array.flags.c_contiguous else pixels.contiguous()
+    return pixels.view(x.numel() // x.shape[1], x.shape[1])
 
 
 @widened

@@ -18,6 +18,8 @@ from nnlite_kernels.orders import Layout, Shape, result_order
 class Loop:
     """An expression and its numbers, to be run on float32 and boolean arrays that broadcast."""
 
+    _address = 0  # until it is compiled
+
     def __init__(self, expression: Expression, numbers: Sequence[float]) -> None:
         steps, results = self.expression = expression
         if len(results) + sum(step.name == "input" for step in steps) > MOST_ARRAYS:
@@ -28,7 +30,6 @@ class Loop:
             self._numbers = np.array(numbers, FLOAT)
         #: Elements that are worth a thread.
         self._grain = 1 << (12 if any(step.name in FUNCTIONS for step in steps) else 14)
-        self._address = 0
 
     def __call__(self, *inputs: Array, follows_first: bool = False) -> list[Array]:
         """New results, laid out as NumPy would, or as the first input that is not broadcast."""
