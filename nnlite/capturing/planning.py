@@ -24,7 +24,7 @@ from nnlite.core.numerics import without_warnings
 from nnlite_kernels import cpu, settings
 from nnlite_kernels.cpu import plans
 
-#: The most bytes that are worth copying into a home: for a launch, and for an argument's views.
+#: The most bytes that are worth copying into a home: for any value, and for an argument.
 _SMALL, _SMALL_ARGUMENT = 1 << 16, 1 << 18
 #: Beside a pass over more bytes than this, Python's time is nothing.
 _LARGEST_HOME = 1 << 21
@@ -114,7 +114,7 @@ class Program:
             return None
         away = [x for x in step.reads if x not in self._homes]
         for x in away:
-            most = _SMALL_ARGUMENT if is_view else _SMALL
+            most = _SMALL_ARGUMENT if is_view or x in arguments else _SMALL
             if is_view and x not in arguments and x not in self._copies:
                 return None
             if (
