@@ -1,6 +1,8 @@
 """Reductions, copies, indexing, sorting, resizing and draws."""
 
 import functools
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -187,6 +189,23 @@ def test_large_arrays_take_a_quicker_way_to_the_same_bits(function):
         expected = function(x).numpy()
     with kernels_on():
         np.testing.assert_array_equal(function(x).numpy(), expected, strict=True)
+
+
+LATE = """
+import threading, nnlite
+
+def work():
+    threading.main_thread().join()
+    nnlite.set_num_threads(2)
+    print(nnlite.gcd(nnlite.full((99999,), 12), nnlite.tensor(18)).unique().item())
+
+threading.Thread(target=work).start()
+"""
+
+
+def test_a_thread_that_outlives_the_main_one_shares_out_a_ufunc():
+    run = subprocess.run([sys.executable, "-c", LATE], capture_output=True, text=True, check=True)
+    assert run.stdout.strip() == "6", run.stderr
 
 
 @examples(15)

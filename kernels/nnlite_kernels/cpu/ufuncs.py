@@ -1,7 +1,8 @@
 """A costly ufunc of NumPy's or SciPy's on all threads. They let go of the GIL, but use one."""
 
+import contextlib
 import contextvars
-from concurrent.futures import ThreadPoolExecutor
+import threading
 
 import numpy as np
 
@@ -20,8 +21,19 @@ def in_parts(ufunc: np.ufunc, *operands: Array) -> Array | None:
     result = np.empty_like(arrays[0], dtype, shape=arrays[0].shape)
     axis = int(np.argmax(result.shape))
     parts = zip(*(np.array_split(x, n_tasks, axis) for x in (*arrays, result)), strict=True)
-    with ThreadPoolExecutor(n_tasks) as pool:  # NumPy keeps its warnings' settings in the context.
-        tasks = [pool.submit(contextvars.copy_context().run, ufunc, *part) for part in parts]
-    for task in tasks:
-        task.result()
-    return result
+    own, *others = parts
+    started, done = list[threading.Thread](), list[Array]()
+
+    def run(*part: Array) -> None:
+        done.append(ufunc(*part))
+
+    # Plain threads, since an executor refuses all work once the main thread has ended.
+    with contextlib.suppress(RuntimeError):  # No thread is to be had.
+        for part in others:  # NumPy keeps its warnings' settings in the context.
+            thread = threading.Thread(target=contextvars.copy_context().run, args=(run, *part))
+            thread.start()
+            started.append(thread)
+    run(*own)
+    for thread in started:
+        thread.join()
+    return result if len(done) == n_tasks else None
