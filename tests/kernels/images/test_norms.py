@@ -57,6 +57,13 @@ def test_group_norm(data, shape, groups, mean, tasks):
     assert "_channel_affine" in found
 
 
+@pytest.mark.parametrize("shape", [(64, 256, 1), (2, 3, 61, 61)])
+def test_group_norm_leaves_few_pixels_and_short_rows_to_layer_norm(shape):
+    with kernels_on(forced=False) as launched:
+        F.group_norm(normal(*shape), 1)
+    assert launched and "_channel_sums" not in launched
+
+
 def test_the_running_statistics_are_the_batchs():
     x, mean, var = 3 + 2 * normal(5, 7, 4, 3), nnlite.zeros(7), nnlite.zeros(7)
     with kernels_on() as launched:

@@ -1,20 +1,27 @@
 """Group norm, by batch norm's two passes with terms for each sample. Images stay channels-last."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from nnlite_kernels import Array, Result
+from nnlite_kernels import Array, Result, settings
 from nnlite_kernels.cpu.images.batch_norm import CENTRE, FACTOR, SCALE, SHIFT, Passes
 from nnlite_kernels.cpu.images.geometry import channels_last
 from nnlite_kernels.cpu.layout import is_large
+
+
+def _pays(x: Array) -> bool:
+    """A channel's terms must serve several pixels, and a row of whole pixels must fill a vector."""
+    pixels = math.prod(x.shape[2:])
+    return pixels >= 8 and (x.shape[1] >= 8 or pixels % 8 == 0)
 
 
 @np.errstate(all="ignore")
 def group_norm(
     x: Array, weight: Array | None, bias: Array | None, *, groups: int, eps: float
 ) -> Result | None:
-    if not is_large(x) or x.ndim < 3:
+    if not is_large(x) or x.ndim < 3 or not (_pays(x) or settings.forced):
         return None
     passes, shape, share = Passes(x, len(x)), (len(x), groups, -1), len(x) * groups / x.size
     w, b = (
