@@ -201,6 +201,8 @@ def _in_float32(
     op: Op, half: DType, arrays: Sequence[Any], needs: Sequence[Any], options: Options
 ) -> Any:
     """16 bits are too few to sum in, so an op and its gradient work in float32, and round once."""
+    if op.name == "nextafter":  # The next float32 would round back to where it started.
+        return None
     if not op.is_differentiable:  # So that x == 0.1 holds for the x that was made from 0.1.
         rounded = without_warnings().run
         arrays = [float(rounded(half.type, x)) if type(x) is float else x for x in arrays]

@@ -168,3 +168,9 @@ def test_many_equal_terms_scattered_into_one_cell():
     zero = nnlite.zeros(1)
     for total in (zero.index_add(0, cell, v), zero.scatter_add(0, cell, v), cell.bincount(v)):
         assert total.item() == pytest.approx(1e5, rel=1e-5)
+
+
+@pytest.mark.parametrize(("half", "step"), [(nnlite.float16, 2**-10), (nnlite.bfloat16, 2**-7)])
+def test_nextafter_steps_to_the_next_short_float(half, step):
+    y = nnlite.nextafter(nnlite.ones(2, dtype=half), nnlite.tensor([2, 0], dtype=half))
+    assert y.dtype == half and y.tolist() == [1 + step, 1 - step / 2]
