@@ -14,6 +14,7 @@ from nnlite.core.op import Op
 from nnlite.core.primitives import EXPAND, SUM, Shape
 from nnlite.ops.arithmetic import where
 from nnlite.ops.exporting import export
+from nnlite.ops.joining import stack
 from nnlite.ops.max_pool import max_pool, pool_geometry
 from nnlite.ops.operands import (
     Dims,
@@ -210,6 +211,13 @@ def adaptive_average(op: str, axes: int, input: TensorLike, output_size: OutputS
     if all(size % count == 0 for size, count in pairs):
         return _average(op, x, [(size // count, size // count, 0, 1) for size, count in pairs])
     for dim, (size, count) in enumerate(pairs, x.ndim - axes):
+        if count == 1:
+            x = x.mean(dim, keepdim=True)
+            continue
+        if count == 2:  # Halves need no tables, so an exported graph follows a dynamic size.
+            halves = x.narrow(dim, 0, -(-size // 2)), x.narrow(dim, size // 2, size - size // 2)
+            x = stack([half.mean(dim) for half in halves], dim)
+            continue
         windows = np.arange(count)[:, None]
         starts, stops = windows * size // count, -(-(windows + 1) * size // count)
         # A short window lists its last cell twice, at half the weight.
