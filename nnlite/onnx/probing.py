@@ -146,6 +146,7 @@ class Prober:
         n, runs = usual[names[0]], list(made)
         tried = {n, *(run.sizes[names[0]] for run in made)}
         goals = {x for t in self._thresholds for x in (t, t + 1, (t // n + 1) * n, 2 * t + 2)}
+        goals |= {2 * t - 1 for t in self._thresholds}  # Tells rounding to t from rounding to t/2.
         for goal in sorted(goals):
             while goal not in tried:
                 largest = max(runs, key=lambda run: run.elements)

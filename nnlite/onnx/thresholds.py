@@ -11,8 +11,10 @@ import inspect
 import sys
 from collections.abc import Iterator
 from itertools import groupby
-from types import FrameType
+from types import FrameType, MemberDescriptorType
 from typing import Any
+
+import numpy as np
 
 from nnlite.core.nested import leaves
 
@@ -27,10 +29,11 @@ def noting(numbers: set[int]) -> Iterator[None]:
     """Add to `numbers` from each function of the user's that returns within the block."""
 
     def trace(frame: FrameType, event: str, _: Any) -> Any:
-        if frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
             return None
         frame.f_trace_lines = False
         for x in _operands(frame) if event == "return" else ():
+            x = int(x) if isinstance(x, np.integer) else x
             if type(x) in (int, float) and 2 <= abs(x) < 2**31:
                 numbers.add(int(abs(x)))
         return trace
@@ -44,23 +47,36 @@ def noting(numbers: set[int]) -> Iterator[None]:
 
 
 def _operands(frame: FrameType) -> Iterator[Any]:
-    """The constants, variables and attributes on a function's deciding lines."""
+    """The constants, variables, attributes and entries of dicts on a function's deciding lines."""
     scope, x = {**frame.f_globals, **frame.f_locals}, None
     for _, group in groupby(dis.get_instructions(frame.f_code), _line):
         line = list(group)
         if not any(_DECIDING & {i.opname, i.argrepr, str(i.argval)} for i in line):
             continue
+        table: dict[Any, Any] = {}
         for load in (i for i in line if "LOAD" in i.opname):
             for item in leaves(load.argval):
                 if load.opname == "LOAD_ATTR":
-                    x = inspect.getattr_static(x, item, None)
+                    x = _attribute(x, item)
+                elif load.opname == "LOAD_CONST" and isinstance(item, str):
+                    x = dict.get(table, item)
                 else:
                     x = scope.get(item) if isinstance(item, str) else item
+                table = x if isinstance(x, dict) else table
                 if isinstance(x, slice):
                     x = x.start, x.stop
                 if isinstance(x, tuple | list | set | frozenset) and len(x) <= 8:
                     yield from x
                 yield x
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    """What is stored under a name. None of the user's code runs for it."""
+    found = inspect.getattr_static(owner, name, None)
+    if isinstance(found, MemberDescriptorType):  # A slot, which may be empty.
+        with contextlib.suppress(AttributeError, TypeError):
+            return found.__get__(owner)
+    return found
 
 
 def _line(instruction: dis.Instruction) -> int | None:

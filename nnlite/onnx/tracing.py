@@ -274,7 +274,7 @@ def same(a: Any, b: Any) -> bool:
 def _calling_line(op: str = "") -> str:
     """The innermost line that is not nnlite's own, with what it called, and the op within that."""
     frame, called = inspect.currentframe(), ""
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("nnlite", "numpy"):
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in ("nnlite", "numpy"):
         if (name := frame.f_code.co_name) not in _WRAPPERS and not name.startswith("<"):
             called = name.strip("_")
         frame = frame.f_back

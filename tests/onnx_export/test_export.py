@@ -1,5 +1,6 @@
 """Sizes, edits, refusals, and what an export leaves behind."""
 
+import dataclasses
 import io
 import math
 import random
@@ -18,7 +19,8 @@ from nnlite.nn import functional as F
 from nnlite.onnx import ExportError, export
 from tests.onnx_export.support import assert_agrees, check, run
 
-WINDOW = types.SimpleNamespace(size=5000)
+WINDOW = types.SimpleNamespace(size=5000, numpy=np.int64(5000), options={"size": 5000})
+SLOTTED = dataclasses.make_dataclass("Slotted", ["size"], slots=True)(5000)
 
 
 def edit_through_views(x):
@@ -182,6 +184,10 @@ FAR_OUT = {
     "in": lambda x: -x if len(x) in {64, 128} else x,
     "min": lambda x: x * min(len(x), 5000),
     "attribute": lambda x: -x if len(x) > WINDOW.size else x,
+    "slot": lambda x: -x if len(x) > SLOTTED.size else x,
+    "NumPy's integer": lambda x: -x if len(x) > WINDOW.numpy else x,
+    "entry": lambda x: -x if len(x) > WINDOW.options["size"] else x,
+    "get": lambda x: -x if len(x) > WINDOW.options.get("size") else x,
     "helper": lambda x: x * sign_for(len(x)),
     "int": lambda x: -x if int(x.size(0)) > 5000 else x,
     "quotient": lambda x: x + len(x) // 5000,
@@ -196,6 +202,16 @@ FAR_OUT = {
 def test_what_changes_only_at_a_size_that_the_code_names_is_refused(name):
     with pytest.raises(ExportError, match=r"size|dynamic axis"):
         export(FAR_OUT[name], randn(3, 3), dynamic_axes={"input": [0]})
+
+
+def test_a_crop_to_a_multiple_keeps_its_own_divisor():
+    check(lambda x: x[: len(x) // 64 * 64] * 2, lambda n: randn(n, 2), (96,), (125,), (550,))
+
+
+def test_a_pool_into_halves_follows_a_dynamic_size():
+    check(
+        lambda x: F.adaptive_avg_pool2d(x, (2, 3)), lambda n: randn(1, 2, n, 7), (9,), (4,), (31,)
+    )
 
 
 class Stateful(nn.Module):
