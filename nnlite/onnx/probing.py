@@ -151,10 +151,11 @@ class Prober:
             while goal not in tried:
                 largest = max(runs, key=lambda run: run.elements)
                 size, room = largest.sizes[names[0]], _MOST / (largest.elements + 1)
-                if goal > size * room:
+                if goal > size * room or sum(run.elements for run in runs) > 2 * _MOST:
                     break
                 # The cost may grow as the square, as attention's does, so go there in safe steps.
-                step = min(goal, max(int(size * room**0.5) // n * n, size * 2))
+                if (step := min(goal, int(size * room**0.5) // n * n)) in tried:
+                    break
                 tried.add(step)
                 if not (run := self._try(usual | dict.fromkeys(names, step))):
                     break

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import dis
+import gc
 import inspect
 import sys
+import traceback
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, takewhile
 from types import FrameType, MemberDescriptorType
 from typing import Any
 
@@ -29,7 +31,7 @@ def noting(numbers: set[int]) -> Iterator[None]:
     """Add to `numbers` from each function of the user's that returns within the block."""
 
     def trace(frame: FrameType, event: str, _: Any) -> Any:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+        if _package(frame) in _LIBRARIES or (event == "call" and _is_aside(frame)):
             return None
         frame.f_trace_lines = False
         for x in _operands(frame) if event == "return" else ():
@@ -38,12 +40,26 @@ def noting(numbers: set[int]) -> Iterator[None]:
                 numbers.add(int(abs(x)))
         return trace
 
-    debugger = sys.gettrace()
+    debugger, collects = sys.gettrace(), gc.isenabled()
+    gc.disable()  # Its callbacks and finalizers are no part of the model.
     sys.settrace(trace)
     try:
         yield
     finally:
         sys.settrace(debugger)
+        if collects:
+            gc.enable()
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _is_aside(frame: FrameType) -> bool:
+    """Whether this call, since the export began, came by way of an import or of the kernels."""
+    callers = (each for each, _ in traceback.walk_stack(frame))
+    within = takewhile(lambda each: each.f_globals.get("__package__") != __package__, callers)
+    return any(_package(each) in ("importlib", "nnlite_kernels") for each in within)
 
 
 def _operands(frame: FrameType) -> Iterator[Any]:

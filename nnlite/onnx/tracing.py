@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import math
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -117,6 +118,8 @@ class Tracer(Interceptor):
         return result
 
     def _write(self, op: Op, values: Sequence[Any], options: Options) -> Any:
+        if formulas.own_name(op) == "attention":  # Its scores are no op's result.
+            self.elements += math.prod(values[0].shape[:-1]) * values[1].shape[-2]
         if rule := rules.RULES.get(formulas.own_name(op)):
             return rule(self.graph, *values, **options)
         if op.kind == "elementwise":

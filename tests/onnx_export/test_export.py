@@ -1,6 +1,7 @@
 """Sizes, edits, refusals, and what an export leaves behind."""
 
 import dataclasses
+import gc
 import io
 import math
 import random
@@ -16,7 +17,7 @@ import nnlite
 from nnlite import arange, nn, randn
 from nnlite.core.op import Op
 from nnlite.nn import functional as F
-from nnlite.onnx import ExportError, export
+from nnlite.onnx import ExportError, export, probing, thresholds
 from tests.onnx_export.support import assert_agrees, check, run
 
 WINDOW = types.SimpleNamespace(size=5000, numpy=np.int64(5000), options={"size": 5000})
@@ -164,6 +165,35 @@ def checked(x):
 
 def test_checks_of_sizes_are_exported():
     check(checked, lambda n, length: randn(n, length, 1), (2, 6), (1, 4000))
+
+
+def test_a_far_limit_does_not_make_attention_outgrow_memory(monkeypatch):
+    monkeypatch.setattr(probing, "_MOST", 2**22)
+    lengths = []
+
+    def model(x):
+        assert x.size(2) not in (20_000, 10**5)
+        lengths.append(x.size(2))
+        return F.scaled_dot_product_attention(x, x, x)
+
+    export(model, randn(1, 1, 5, 2), dynamic_axes={"input": [2]})
+    assert max(lengths) ** 2 <= 2**22
+
+
+def test_only_the_models_own_numbers_are_noted():
+    def collected(*_):
+        return len(gc.callbacks) > 777
+
+    def model(size):
+        return [[] for _ in range(size)] and size > 5000
+
+    gc.callbacks.append(collected)
+    try:
+        with thresholds.noting(numbers := set()):
+            model(9000)
+    finally:
+        gc.callbacks.remove(collected)
+    assert numbers == {5000, 9000} and gc.isenabled()
 
 
 def sign_for(size, limit=5000):
