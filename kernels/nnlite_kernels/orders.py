@@ -27,3 +27,9 @@ def result_order(shape: Shape, inputs: tuple[Layout, ...], follows_first: bool) 
         return _CHANNELS_LAST
     chosen = iter(orders.pop() if len(orders) == 1 else long)
     return tuple(next(chosen) if axis in long else axis for axis in range(len(shape)))
+
+
+def stored_in(order: Shape, shape: Shape) -> tuple[Shape, Shape]:
+    """The shape in memory, and the transpose that undoes that: () if none is needed."""
+    axes = () if list(order) == sorted(order) else tuple(map(order.index, range(len(shape))))
+    return tuple(shape[axis] for axis in order), axes

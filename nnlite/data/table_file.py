@@ -66,6 +66,10 @@ class TableFile:
     def name(self, place: int) -> str:
         return self.layout.names[place] if self.layout.names else ""
 
+    def is_row_index(self, place: int) -> bool:
+        """pandas and R save row numbers in a first column that has no name."""
+        return place == self.columns[0] and bool(self.layout.names) and not self.name(place)
+
     def named(self, name: str) -> list[int]:
         """The columns of that name: in that very spelling, if there are any."""
         found = self._places.get(folded(name), [])

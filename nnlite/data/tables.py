@@ -63,8 +63,8 @@ def read_table(
     file = TableFile(path, expected, header, delimiter, decimal, skip_rows, encoding, max_bytes)
     target = [] if label is None else [file.find(label)]
     left_out, first = {*target, *map(file.find, ignore)}, file.columns[0]
-    if columns is None and file.layout.names and not file.name(first) and first not in left_out:
-        # That is how pandas and R save row numbers, which would give the order away.
+    if columns is None and file.is_row_index(first) and first not in left_out:
+        # Row numbers would give the order away.
         _log.info("%s: left out the first column, which has no name", path)
         left_out.add(first)
     chosen = file.columns if columns is None else file.find_all(columns)

@@ -209,8 +209,8 @@ def _wait(is_done: Callable[[], bool], spin: float = _SPIN, limit: float = math.
             os.sched_yield()  # The awaited rank may need this very core.
 
 
-def _pieces(array: Array, size: int = 0) -> list[Array]:
-    flat, most = array.reshape(-1), (size or _MOST_BYTES) // array.itemsize
+def _pieces(array: Array, size: int = _MOST_BYTES) -> list[Array]:
+    flat, most = array.reshape(-1), size // array.itemsize
     return [flat[start : start + most] for start in range(0, flat.size, most)]
 
 

@@ -36,7 +36,7 @@ def read_first(path: str, options: Options, notes: list[str], every_column: bool
         name = file.name(i)
         if i in categories:
             kind = "category"
-        elif i == file.columns[0] and file.layout.names and not name:  # From pandas or R.
+        elif file.is_row_index(i):
             kind = columns.ROW_NUMBER
         elif i in texts:
             kind = columns.judge_text(texts[i])
@@ -149,8 +149,7 @@ def _by_position(
     file: TableFile, trained: Schema, needed: list[int], classes: list[str] | None
 ) -> list[int]:
     """With no names to go by: all the training columns, all but the label, or just those needed."""
-    numbered = bool(file.layout.names) and not file.name(file.columns[0])  # From pandas or R.
-    places = file.columns[numbered:]
+    places = [i for i in file.columns if not file.is_row_index(i)]
     every = range(len(trained.names))
     unlabelled = [i for i in every if i != trained.label or i in needed]
     forms = {len(form): form for form in (sorted(needed), unlabelled, every)}

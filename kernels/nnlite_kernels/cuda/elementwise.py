@@ -12,7 +12,7 @@ from nnlite_kernels.cuda import grids
 from nnlite_kernels.cuda.launcher import Module
 from nnlite_kernels.cuda.layout import address, empty
 from nnlite_kernels.expressions import FLOAT, MASK, Expression
-from nnlite_kernels.orders import Layout, Shape, result_order
+from nnlite_kernels.orders import Layout, Shape, result_order, stored_in
 
 #: What `Walk` has room for.
 ARRAYS, AXES, NUMBERS = 12, 6, 32
@@ -88,8 +88,7 @@ def _arrange(follows_first: bool, *inputs: Layout) -> tuple[Shape, Shape, dict[s
             columns.append(steps)
     strides = [step for row in zip(*columns, strict=True) for step in _padded(row, AXES)]
     walk = {"strides": _padded(strides, ARRAYS * AXES), "sizes": _padded(sizes, AXES)}
-    axes = () if list(order) == sorted(order) else tuple(map(order.index, range(len(shape))))
-    return tuple(shape[axis] for axis in order), axes, walk | {"rank": len(sizes)}
+    return *stored_in(order, shape), walk | {"rank": len(sizes)}
 
 
 def _padded(values: Sequence[Any], length: int) -> list[Any]:

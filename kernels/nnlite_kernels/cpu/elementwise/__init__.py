@@ -12,7 +12,7 @@ from nnlite_kernels.cpu.elementwise.generator import compiled
 from nnlite_kernels.cpu.runtime import count_tasks, empty
 from nnlite_kernels.cpu.strided import MOST_ARRAYS, plan, plan_for, walk
 from nnlite_kernels.expressions import FLOAT, FUNCTIONS, MASK, Expression, trace
-from nnlite_kernels.orders import Layout, Shape, result_order
+from nnlite_kernels.orders import Layout, Shape, result_order, stored_in
 
 
 class Loop:
@@ -84,8 +84,7 @@ def _arrange(items: Shape, follows_first: bool, *inputs: Layout) -> tuple[Shape,
     if 0 in shape:
         return shape, (), 0, None
     order = result_order(shape, inputs, follows_first)
-    stored, axes = tuple(shape[axis] for axis in order), tuple(map(order.index, range(len(shape))))
-    steps = [math.prod(stored[place + 1 :]) for place in axes]
+    stored, axes = stored_in(order, shape)
+    steps = [math.prod(stored[order.index(axis) + 1 :]) for axis in range(len(shape))]
     results = [(shape, tuple(item * step for step in steps), item) for item in items]
-    in_order = order == tuple(sorted(order))
-    return stored, () if in_order else axes, math.prod(shape), plan((*results, *inputs), len(items))
+    return stored, axes, math.prod(shape), plan((*results, *inputs), len(items))
